@@ -1,0 +1,1 @@
+"""Proofs of gradients: against the matrix formulas, and against finite differences."""

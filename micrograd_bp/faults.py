@@ -1,0 +1,82 @@
+"""Finds the operation where an inf or a NaN began, for backward's warning."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from math import isfinite
+from typing import TYPE_CHECKING
+
+from .ops import chain
+
+if TYPE_CHECKING:
+    from .engine import Value
+
+
+def warn_if_not_finite(order: Sequence[Value]) -> None:
+    """Warn about the result or the leaves. An interior inf that a 0 absorbed harms nobody."""
+    root = order[-1]
+    if not isfinite(root._data):
+        origin = first_bad_value(order)
+        message = f"the result is {root._data}: it began at {describe(origin)} = {_result(origin)}"
+    elif leaves := [v for v in order if not v._inputs and not isfinite(v.grad)]:
+        message = f"a gradient is {leaves[0].grad}: {_gradient_cause(order, leaves)}"
+    else:
+        return
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def first_bad_value(order: Sequence[Value]) -> Value:
+    """The earliest node whose inf or NaN reaches the root through other such nodes."""
+    first = order[-1]
+    suspects = {first}
+    for node in reversed(order):
+        if node in suspects and not isfinite(_result(node)):
+            first = node
+            # Prefer inputs that the result depends on: not the branch that `where` left aside.
+            used = [child for child, local in _steps(node) if local and not isfinite(child._data)]
+            suspects.update(used or node._prev)
+    return first
+
+
+def describe(node: Value) -> str:
+    """A node with its operands, such as `log(-1.0)`."""
+    named = f" (labelled {node.label!r})" if node.label else ""
+    if not node._inputs:
+        return f"a leaf{named}"
+    numbers = node._numbers[:-1] or [getattr(child, "_data", child) for child in node._inputs]
+    shown = [repr(x) for x in numbers[:6]] + ["…"] * (len(numbers) > 6)
+    symbol = node._rule.symbol or "a hand-written op"
+    if len(shown) == 2 and not symbol[0].isalpha():
+        return f"{shown[0]} {symbol} {shown[1]}{named}"
+    return f"{symbol}({', '.join(shown)}){named}"
+
+
+def _result(node: Value) -> float:
+    return node._numbers[-1] if node._numbers else node._data
+
+
+def _steps(node: Value) -> list[tuple[Value, float]]:
+    """Each input that is a Value, with its local derivative; nothing for an op without formulas."""
+    if node._rule.partials is None:
+        return []
+    pairs = zip(node._inputs, node._rule.partials(*node._numbers), strict=True)
+    return [(child, local) for child, local in pairs if not isinstance(child, (int, float))]
+
+
+def _gradient_cause(order: Sequence[Value], leaves: list[Value]) -> str:
+    spoilt = set(leaves)
+    cause = "the leaf held it before this pass, or its sum overflowed"
+    for node in order:
+        if node._rule.partials is None:
+            guilty = node._rule.push is not None and not spoilt.isdisjoint(node._prev)
+        else:
+            guilty = any(
+                child in spoilt and not isfinite(chain(node.grad, local))
+                for child, local in _steps(node)
+            )
+        if guilty:  # the last one in this order is the first that backward met
+            cause = f"it began at the derivative of {describe(node)}"
+            if not isfinite(node.grad):
+                spoilt.add(node)
+    return cause

@@ -1,0 +1,128 @@
+"""Operations on several Values at once. Each takes Values and plain numbers alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .engine import Value, apply, operand
+from .hooks import Traced, recorder
+from .ops import OPS
+from .scalars import is_number
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Scalar = Value | float
+
+
+def dot(ws: Iterable[Scalar], xs: Iterable[Scalar], bias: Scalar = 0.0) -> Value:
+    """bias + Σ wᵢ xᵢ, as one node."""
+    ws, xs = tuple(ws), tuple(xs)
+    if len(ws) != len(xs):
+        raise ValueError(f"dot needs equal lengths, got {len(ws)} weights and {len(xs)} inputs")
+    return apply(OPS["dot"], *ws, *xs, bias)
+
+
+def logsumexp(xs: Iterable[Scalar]) -> Value:
+    """log Σ exp(xᵢ), without overflow."""
+    return _reduce("logsumexp", tuple(xs))
+
+
+def softmax(xs: Iterable[Scalar]) -> list[Value]:
+    """exp(xᵢ) / Σ exp(xⱼ), without overflow."""
+    return [x.exp() for x in log_softmax(xs)]
+
+
+def log_softmax(xs: Iterable[Scalar]) -> list[Value]:
+    values = [as_value(x) for x in xs]
+    top = _reduce("maximum", values)
+    # A lone leader's shifted score is the constant 0: as x − x, its gradient would cancel.
+    leads = [x >= top for x in values]
+    alone = sum(leads) == 1
+    shifted = [where(lead & alone, 0.0, x - top) for x, lead in zip(values, leads, strict=True)]
+    total = logsumexp(shifted)
+    return [x - total for x in shifted]
+
+
+def maximum(*xs: Scalar) -> Value:
+    """The largest argument. A tie shares the gradient evenly, and NaN passes through."""
+    return _reduce("maximum", xs)
+
+
+def minimum(*xs: Scalar) -> Value:
+    """The smallest argument. A tie shares the gradient evenly, and NaN passes through."""
+    return _reduce("minimum", xs)
+
+
+def where(condition: bool, a: Scalar, b: Scalar) -> Value:
+    """`a` if `condition` else `b`, as a node: compiled code needs no new trace when it flips."""
+    if not is_number(condition):
+        raise TypeError(
+            f"where needs one comparison, such as x > 0, as its condition, "
+            f"got {type(condition).__name__}"
+        )
+    return apply(OPS["where"], condition, a, b)
+
+
+def take(table: Sequence[Any], index: Scalar) -> Any:
+    """`table[index]`, a Value or a row of them. A new index needs no new trace."""
+    index = operand(index)
+    position = index._data if isinstance(index, Value) else index
+    if not -len(table) <= position < len(table) or position % 1:
+        raise IndexError(
+            f"index {position:g} is not a whole number within a table of {len(table)} entries"
+        )
+    trace = recorder()
+    if trace is None or not isinstance(index, Value):
+        return _values(table[int(position)])
+    trace.check_index(index, len(table))
+    return _gather(table, index)
+
+
+def array(xs: Any) -> NDArray[Any]:
+    """An object array of the same shape, with every number made a Value. Values stay themselves."""
+    import numpy as np
+
+    items = np.array(xs if hasattr(xs, "__len__") or _is_scalar(xs) else list(xs), dtype=object)
+    if not all(map(_is_scalar, items.flat)):
+        odd = next(x for x in items.flat if not _is_scalar(x))
+        raise TypeError(f"array needs numbers or Values in rows of equal length, got {odd!r}")
+    items.flat[:] = [as_value(x) for x in items.flat]
+    return items
+
+
+def as_value(x: Scalar) -> Value:
+    return x if isinstance(x, Value) else Value(x)
+
+
+def as_list(xs: Any) -> list[Any]:
+    """A model's input or output as a list, since one of them comes bare."""
+    if isinstance(xs, list):
+        return xs
+    return [xs] if _is_scalar(xs) else list(xs)
+
+
+def _is_scalar(x: Any) -> bool:
+    return isinstance(x, (Value, Traced)) or is_number(x)
+
+
+def _reduce(name: str, xs: Sequence[Scalar]) -> Value:
+    if not xs:
+        raise ValueError(f"{name} needs at least one number")
+    if len(xs) == 1 and hasattr(xs[0], "__iter__"):
+        raise TypeError(f"{name} got a sequence in place of a number; for a list, write *xs")
+    return apply(OPS[name], *xs)
+
+
+def _values(entry: Any) -> Any:
+    if _is_scalar(entry):
+        return as_value(entry)
+    return array(entry) if hasattr(entry, "dtype") else [_values(x) for x in entry]
+
+
+def _gather(table: Sequence[Any], index: Value) -> Any:
+    if _is_scalar(table[0]):
+        return apply(OPS["take"], index, *table)
+    row = [_gather(column, index) for column in zip(*table, strict=True)]
+    return array(row) if hasattr(table[0], "dtype") else row

@@ -1,0 +1,40 @@
+"""The engine's side of tracing: where it finds a recorder, and what it tells one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+if TYPE_CHECKING:
+    from .engine import Value
+
+
+class Recorder(Protocol):
+    printed: bool  # a Value was turned into text
+
+    def node(self, node: Value) -> None:
+        """An op made `node`."""
+
+    def leaf(self, leaf: Value, data: object) -> None:
+        """The program called `Value(data)`."""
+
+    def compare(self, test: Callable[[Any, Any], Any], a: Value, b: Value | float) -> bool:
+        """The outcome of a comparison, as a stand-in that notices being branched on."""
+
+    def check_index(self, index: Value, size: int) -> None:
+        """What follows holds only while `index` is a whole number within a table of `size`."""
+
+    def refuse(self, reason: str) -> NoReturn:
+        """The program did something that a tape cannot repeat."""
+
+
+class Traced:
+    """Stands in for a plain number during a trace. `node` follows it through the graph."""
+
+    node: Value
+    number: float
+
+
+active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+recorder = active.get

@@ -1,0 +1,49 @@
+"""What counts as one real number."""
+
+from __future__ import annotations
+
+import math
+from numbers import Complex, Integral, Real
+from typing import Any
+
+from .hooks import Traced
+
+
+def is_number(x: Any) -> bool:
+    if isinstance(x, (float, int, Traced, Real)):
+        return True
+    if hasattr(x, "dtype"):  # NumPy's booleans and 0-d arrays
+        return x.ndim == 0 and getattr(x.dtype, "kind", "f") in "biuf"
+    return hasattr(x, "as_integer_ratio") and not isinstance(x, Complex)  # Decimal
+
+
+def to_float(x: Any) -> float:
+    if isinstance(x, Traced):
+        return float(x.number)
+    if is_number(x):
+        return float(x)
+    if hasattr(x, "_rule"):
+        advice = "use it as it is, or write v.detach() for a new leaf with the same number"
+    elif isinstance(x, (str, bytes)):
+        advice = "write float(text) first"
+    elif hasattr(x, "__iter__"):
+        advice = "write bp.array(xs), or [Value(x) for x in xs]"
+    else:
+        advice = "pass an int or a float"
+    raise TypeError(f"expected one real number, got {type(x).__name__}: {advice}")
+
+
+def count(name: str, x: Any, least: int = 1) -> int:
+    """The argument `name` as a whole number of at least `least`."""
+    if isinstance(x, bool) or not isinstance(x, Integral) or int(x) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {x!r}")
+    return int(x)
+
+
+def bounded(name: str, x: Any, *, zero: bool = True, below: float = math.inf) -> float:
+    """The argument `name` as a float from 0 (included, if `zero`) up to `below`."""
+    if not is_number(x) or not 0 <= x < below or (x == 0 and not zero):
+        low = "at least 0" if zero else "above 0"
+        high = "finite" if below == math.inf else f"below {below:g}"
+        raise ValueError(f"{name} must be a number, {low} and {high}, got {x!r}")
+    return float(x)

@@ -1,0 +1,1 @@
+"""Running a model over rows of data: training, prediction and the objective."""
