@@ -1,0 +1,33 @@
+"""Runs the Graphviz that pygraphviz bundles.
+
+It runs in a child process, since in this one it could not be interrupted, would abort the
+interpreter under threads, and would print from C.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from pathlib import Path
+
+TIMEOUT = 30.0
+
+
+def lay_out(
+    source: str, format: str, *settings: str, engine: str = "dot", timeout: float = TIMEOUT
+) -> bytes:
+    """DOT as a picture. Each setting is a graph attribute, `name=value`."""
+    worker = str(Path(__file__).with_name("worker.py"))
+    command = [sys.executable, worker, engine, format, *settings]
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(
+            f"the layout was stopped after {timeout:g} s. Draw less: give draw_graph a lower "
+            "max_nodes, a focus or local=False, or give draw_network a lower max_neurons"
+        ) from None
+    complaints = done.stderr.decode(errors="replace")
+    # After some errors Graphviz carries on, and leaves out what it could not read.
+    if done.returncode or "Error:" in complaints:
+        raise RuntimeError(f"Graphviz failed with exit code {done.returncode}:\n{complaints}")
+    return done.stdout
