@@ -63,9 +63,7 @@ def draw_graph(
     return drawing
 
 
-def to_dot(
-    scene: Scene, theme: Theme, direction: str, precision: int, number_width: int = 52
-) -> graphviz.Digraph:
+def to_dot(scene: Scene, theme: Theme, direction: str, precision: int) -> graphviz.Digraph:
     """Box k gets the id nk and link k the id ek. A box's last texts are its data and gradient."""
     scale = scale_of(scene)
     dot = canvas(
@@ -78,13 +76,13 @@ def to_dot(
         nslimit="2" if len(scene.boxes) > 30 else "50",
     )
     for k, box in enumerate(scene.boxes):
-        label = _label(box, scale, theme, precision, number_width)
+        label = _label(box, scale, theme, precision)
         dot.node(f"n{k}", f"<{label}>", id=f"n{k}", **_frame(box, theme))
     for k, link in enumerate(scene.links):
         hidden = "hidden" in (scene.boxes[link.tail].kind, scene.boxes[link.head].kind)
-        label = _caption(link, theme, precision)
+        caption = _caption(link, theme, precision)
         style = "dashed" if hidden else None
-        dot.edge(f"n{link.tail}", f"n{link.head}", label, id=f"e{k}", style=style)
+        dot.edge(f"n{link.tail}", f"n{link.head}", caption, id=f"e{k}", style=style)
     return dot
 
 
@@ -129,7 +127,7 @@ def _frame(box: Box, theme: Theme) -> dict[str, str]:
     return frame
 
 
-def _label(box: Box, scale: Scale, theme: Theme, precision: int, number_width: int) -> str:
+def _label(box: Box, scale: Scale, theme: Theme, precision: int) -> str:
     headings = [
         (box.alarm, theme.alarm, 11, True),
         (box.title, theme.ink, 14, True),
@@ -147,7 +145,7 @@ def _label(box: Box, scale: Scale, theme: Theme, precision: int, number_width: i
     if box.kind == "constant":
         return table([*rows, cell(data, colspan=2)])
     grad = _span([g for g in box.grads if g is not None], precision) or "?"
-    pill = scale.pill(_largest(box.grads), grad, theme, width=number_width)
+    pill = scale.pill(_largest(box.grads), grad, theme, width=box.width)
     rows.append(cell(font("data", theme.muted, 10), width=26) + cell(data))
     rows.append(cell(font("grad", theme.muted, 10), width=26) + pill)
     body = table(rows, cellpadding=2)
@@ -166,7 +164,7 @@ def _caption(link: Link, theme: Theme, precision: int) -> str | None:
         color = theme.muted if isfinite(link.local) else theme.alarm
         parts.append(font(f"× {number(link.local, precision)}", color, 11))
     # Room above, so that a caption lies nearer to its own edge than to the next.
-    rows = [cell(height=9, colspan=len(parts)), "".join(map(cell, parts))]
+    rows = [cell(height=9), cell(width=4).join(map(cell, parts))]
     return f"<{table(rows)}>" if parts else None
 
 

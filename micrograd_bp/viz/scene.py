@@ -34,6 +34,7 @@ class Box:
     grads: list[float | None] = field(default_factory=list)
     alarm: str = ""
     outlined: bool = False  # the root, or the focus
+    width: int = 52  # the least room for its numbers, in points
 
 
 class Link(NamedTuple):

@@ -47,11 +47,11 @@ class Scale:
     Gradients span many decades, so depth follows the logarithm of the size.
     """
 
-    def __init__(self, numbers: Iterable[float | None]) -> None:
+    def __init__(self, numbers: Iterable[float | None], decades: float | None = None) -> None:
         self.numbers = list(numbers)
         sizes = [abs(x) for x in self.numbers if x and math.isfinite(x)]
         self.largest = max(sizes, default=0.0)
-        self.decades = max(1.0, self._below(min(sizes))) if sizes else 1.0
+        self.decades = decades or (max(1.0, self._below(min(sizes))) if sizes else 1.0)
 
     def _below(self, size: float) -> float:
         return math.log10(self.largest) - math.log10(size)
@@ -88,7 +88,7 @@ class Scale:
             entries.append((math.nan, "not finite"))
         if None in self.numbers:
             entries.append((None, "not computed"))
-        pills = [self.pill(x, text, theme, 10, width=34) for x, text in entries]
+        pills = [self.pill(x, text, theme, 10, width=40) for x, text in entries]
         return key_row([cell(font(name, theme.muted, 10)), *pills])
 
 
@@ -108,8 +108,9 @@ def theme_named(name: str) -> Theme:
 
 def key_row(cells: Iterable[str]) -> str:
     """Cells at their natural widths, centred in the legend."""
-    # A table stretches to fill its cell, unless it is fixed; a size of 0 means its own.
-    return cell(table(["".join(cells)], cellspacing=2, cellpadding=2, fixedsize="true", width=1))
+    # Graphviz shares spare width among all columns, so empty ones on both sides soak it up.
+    row = cell(table(["".join(cells)], cellspacing=2, cellpadding=2))
+    return cell(table([cell() * 8 + row + cell() * 8], cellpadding=0))
 
 
 def note_row(text: str, theme: Theme) -> str:

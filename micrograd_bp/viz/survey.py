@@ -17,7 +17,7 @@ class Place(NamedTuple):
     """Where a parameter sits in its model."""
 
     block: str
-    index: tuple[int, ...]
+    indices: tuple[int, ...]
     layer: int | None  # counted from 1, in an MLP
 
 
@@ -35,7 +35,7 @@ class Survey:
             for child in inputs(node):
                 self.users[child].append(node)
         self.places = {} if model is None else _places(model)
-        self.alarms = _alarms(self.order)
+        self.alarms = alarms(self.order)
 
     def name(self, node: Value, *, indexed: bool = True) -> str:
         """Its label, or else its symbol in the model: W¹₂₁, or without the index W¹."""
@@ -49,10 +49,10 @@ class Survey:
                 return ""
         if place.layer is None:
             return visible(place.block) + (
-                str(list(place.index)) if indexed and place.index else ""
+                str(list(place.indices)) if indexed and place.indices else ""
             )
         stem = letter + raised(place.layer) if letter else place.block
-        return stem + lowered(*(i + 1 for i in place.index)) if indexed else stem
+        return stem + lowered(*(i + 1 for i in place.indices)) if indexed else stem
 
 
 def inputs(node: Value) -> list[Value]:
@@ -77,7 +77,7 @@ def _places(model: Module) -> dict[Value, Place]:
         raise TypeError(f"model must be a Module, got {type(model).__name__}")
     symbols = {
         f"{2 * k}.{name}": (letter + raised(k + 1), k + 1)
-        for k in range(len(model.layers) if isinstance(model, MLP) else 0)  # type: ignore[attr-defined]
+        for k in range(len(model.layers) if isinstance(model, MLP) else 0)
         for name, letter in (("weight", "W"), ("bias", "b"))
     }
     places: dict[Value, Place] = {}
@@ -88,7 +88,8 @@ def _places(model: Module) -> dict[Value, Place]:
     return places
 
 
-def _alarms(order: list[Value]) -> dict[Value, str]:
+def alarms(order: list[Value]) -> dict[Value, str]:
+    """The nodes where an inf or a NaN began, each with its caption."""
     if not isfinite(order[-1]._data):
         return {first_bad_value(order): "first non-finite value"}
     # The result is finite, but a branch that it left aside or a gradient may not be.
