@@ -11,6 +11,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from .hooks import recorder
 from .ops import OPS, Op
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class _Visit:
 def reduce(node: Value) -> tuple[Any, ...]:
     from .engine import topological  # the engine imports this module
 
+    if trace := recorder():  # a copy would keep this call's number for ever
+        trace.refuse("read")
     rule = node._rule
     if rule.push is not None:
         raise TypeError(

@@ -123,7 +123,7 @@ def _gradient_graph(root: Value, wrt: Sequence[Value]) -> list[Value]:
     depends = set(wrt)
     order = topological(root, set(wrt))
     for node in order:
-        if not depends.isdisjoint(node._prev):
+        if any(isinstance(child, Value) and child in depends for child in node._inputs):
             depends.add(node)
     grads: dict[Value, Scalar] = {root: 1.0}
     for node in reversed(order):

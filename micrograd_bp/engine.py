@@ -18,6 +18,7 @@ from .scalars import is_number, to_float
 __all__ = ["Value"]
 
 _LEAF = Op("")
+_allocate = object.__new__
 
 
 def _unary(name: str) -> Callable[[Value], Value]:
@@ -27,6 +28,7 @@ def _unary(name: str) -> Callable[[Value], Value]:
         x = self._data
         return make_node(op, (self,), (x, op.forward(x)))
 
+    method.__name__, method.__qualname__ = name, f"Value.{name}"  # for help() and pickle
     return method
 
 
@@ -36,8 +38,8 @@ def _binary(name: str) -> Callable[[Value, Value | float], Value]:
     def method(self: Value, other: Value | float) -> Value:
         if isinstance(other, Value):
             b = other._data
-        elif type(other) is float:
-            b = other
+        elif type(other) is float or type(other) is int:
+            b = float(other)
         else:
             return apply(op, self, other) if is_number(other) else NotImplemented
         a = self._data
@@ -154,6 +156,8 @@ class Value:
     def __pos__(self) -> Value:
         return self
 
+    conjugate = __pos__  # np.var and np.std call it
+
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     _equals_number = _comparison(operator.eq)
@@ -191,11 +195,14 @@ class Value:
     # micrograd's view of a node, worked out on demand so that a node need not store it.
     @property
     def _prev(self) -> set[Value]:
-        return {child for child in self._inputs if isinstance(child, Value)}
+        children = _Children(child for child in self._inputs if isinstance(child, Value))
+        children.node = self
+        return children
 
     @_prev.setter
     def _prev(self, children: Iterable[Value]) -> None:
-        self._override(self._rule.push)
+        if self._rule.partials:  # as in micrograd, the step keeps its own operands
+            self._backward = self._backward
         self._inputs = tuple(children)
 
     @property
@@ -209,22 +216,28 @@ class Value:
         self._rule = self._rule.renamed(symbol)
 
     @property
-    def _backward(self) -> Callable[[], None]:
-        rule = self._rule  # bound now, so that a replacement can call the step that it replaced
-        return lambda: push(self, rule)
+    def _backward(self) -> Callable[[], object]:
+        # A snapshot, so that a replacement can call the step that it replaced.
+        if by_hand := self._rule.push:
+            return lambda: by_hand(self)
+        twin = _allocate(Value)
+        twin._rule, twin._inputs, twin._numbers = self._rule, self._inputs, self._numbers
+
+        def step() -> None:
+            twin.grad = self.grad
+            push([twin])
+
+        return step
 
     @_backward.setter
     def _backward(self, step: Callable[[], object]) -> None:
-        self._override(lambda _: step())
-
-    def _override(self, step: Callable[[Value], object] | None) -> None:
         if trace := recorder():
             trace.refuse("hand-written")
-        self._rule = Op(self._op, step)
+        self._rule = Op(self._op, lambda _: step())
 
 
 def make_node(op: Op, inputs: tuple[Value | float, ...], numbers: tuple[float, ...]) -> Value:
-    node = object.__new__(Value)
+    node = _allocate(Value)
     node._rule = op
     node._inputs = inputs
     node._numbers = numbers
@@ -244,9 +257,8 @@ def operand(x: Any) -> Value | float:
 
 def apply(op: Op, *operands: Any) -> Value:
     """The node for `op` of any mix of Values and numbers."""
-    try:
-        numbers = [x._data for x in operands]
-    except AttributeError:
+    numbers = [x._data for x in operands if isinstance(x, Value)]
+    if len(numbers) < len(operands):
         operands = tuple(map(operand, operands))
         numbers = [x._data if isinstance(x, Value) else float(x) for x in operands]
     return make_node(op, operands, (*numbers, op.forward(*numbers)))
@@ -261,10 +273,15 @@ def topological(root: Value, seen: set[Value] | None = None) -> list[Value]:
         node = stack.pop()
         if node is None:  # marks that all inputs of the node beneath it are done
             order.append(stack.pop())
-        elif isinstance(node, Value) and node not in seen:
+        elif node not in seen:
             seen.add(node)
+            if seen.issuperset(node._inputs):  # one call settles most of a layer's neurons
+                order.append(node)
+                continue
             stack += (node, None)
-            stack += node._inputs[::-1]
+            for child in node._inputs[::-1]:
+                if isinstance(child, Value) and child not in seen:
+                    stack.append(child)
     return order
 
 
@@ -273,17 +290,37 @@ def propagate(order: Sequence[Value]) -> None:
     for node in order:
         node.grad = 0.0 if node._inputs else node.grad + 0.0
     order[-1].grad = 1.0
-    for node in reversed(order):
-        push(node, node._rule)
+    push(reversed(order))
 
 
-def push(node: Value, rule: Op) -> None:
-    """One step of the chain rule: each input gains upstream × local. 0 times anything is 0."""
-    upstream = node.grad
-    if rule.partials is None:
-        if rule.push:
-            rule.push(node)
-    elif upstream:
-        for child, local in zip(node._inputs, rule.partials(*node._numbers)):
-            if local and isinstance(child, Value):
-                child.grad += upstream * local
+def push(nodes: Iterable[Value]) -> None:
+    """The chain rule: each input of each node gains upstream × local. 0 times anything is 0."""
+    for node in nodes:
+        rule, upstream = node._rule, node.grad
+        if rule.partials is None:
+            if rule.push:
+                rule.push(node)
+        elif upstream:
+            for child, local in zip(node._inputs, rule.partials(*node._numbers)):
+                if local and isinstance(child, Value):
+                    child.grad += upstream * local
+
+
+def _written_back(change: Any) -> Any:
+    def method(self: _Children, *args: Any) -> Any:
+        result = change(self, *args)
+        self.node._prev = self
+        return result
+
+    return method
+
+
+class _Children(set[Value]):
+    """What `_prev` gives. A plain copy would lose `out._prev.add(a)`, and a's gradient with it."""
+
+    node: Value
+    add, update, clear = map(_written_back, (set.add, set.update, set.clear))
+    remove, discard = map(_written_back, (set.remove, set.discard))
+
+    def __repr__(self) -> str:
+        return repr(set(self))

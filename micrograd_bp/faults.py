@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING
 
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 def warn_if_not_finite(order: Sequence[Value]) -> None:
     """Warn about the result or the leaves. An interior inf that a 0 absorbed harms nobody."""
     root = order[-1]
-    if not isfinite(root._data):
+    if not isfinite(result := _result(root)):
         origin = first_bad_value(order)
-        message = f"the result is {root._data}: it began at {describe(origin)} = {_result(origin)}"
+        message = f"the result is {result}: it began at {describe(origin)} = {_result(origin)}"
     elif leaves := [v for v in order if not v._inputs and not isfinite(v.grad)]:
         message = f"a gradient is {leaves[0].grad}: {_gradient_cause(order, leaves)}"
     else:
@@ -34,8 +34,8 @@ def first_bad_value(order: Sequence[Value]) -> Value:
         if node in suspects and not isfinite(_result(node)):
             first = node
             # Prefer inputs that the result depends on: not the branch that `where` left aside.
-            used = [child for child, local in _steps(node) if local and not isfinite(child._data)]
-            suspects.update(used or node._prev)
+            used = [child for child, x, local in _steps(node) if local and not isfinite(x)]
+            suspects.update(_nodes(used or node._inputs))
     return first
 
 
@@ -56,12 +56,16 @@ def _result(node: Value) -> float:
     return node._numbers[-1] if node._numbers else node._data
 
 
-def _steps(node: Value) -> list[tuple[Value, float]]:
-    """Each input that is a Value, with its local derivative; nothing for an op without formulas."""
+def _nodes(operands: Iterable[Value | float]) -> list[Value]:
+    return [x for x in operands if not isinstance(x, (int, float))]
+
+
+def _steps(node: Value) -> list[tuple[Value | float, float, float]]:
+    """Each operand, its number and its local derivative; nothing for an op without formulas."""
     if node._rule.partials is None:
         return []
-    pairs = zip(node._inputs, node._rule.partials(*node._numbers), strict=True)
-    return [(child, local) for child, local in pairs if not isinstance(child, (int, float))]
+    slopes = node._rule.partials(*node._numbers)
+    return list(zip(node._inputs, node._numbers[:-1], slopes, strict=True))
 
 
 def _gradient_cause(order: Sequence[Value], leaves: list[Value]) -> str:
@@ -69,13 +73,10 @@ def _gradient_cause(order: Sequence[Value], leaves: list[Value]) -> str:
     cause = "the leaf held it before this pass, or its sum overflowed"
     for node in order:
         if node._rule.partials is None:
-            guilty = node._rule.push is not None and not spoilt.isdisjoint(node._prev)
+            fed = node._inputs if node._rule.push else ()
         else:
-            guilty = any(
-                child in spoilt and not isfinite(chain(node.grad, local))
-                for child, local in _steps(node)
-            )
-        if guilty:  # the last one in this order is the first that backward met
+            fed = tuple(x for x, _, local in _steps(node) if not isfinite(chain(node.grad, local)))
+        if not spoilt.isdisjoint(_nodes(fed)):  # the last here is the first that backward met
             cause = f"it began at the derivative of {describe(node)}"
             if not isfinite(node.grad):
                 spoilt.add(node)

@@ -26,7 +26,7 @@ def dot(ws: Iterable[Scalar], xs: Iterable[Scalar], bias: Scalar = 0.0) -> Value
 
 def logsumexp(xs: Iterable[Scalar]) -> Value:
     """log Σ exp(xᵢ), without overflow."""
-    return _reduce("logsumexp", tuple(xs))
+    return apply(OPS["logsumexp"], *_some("logsumexp", xs))
 
 
 def softmax(xs: Iterable[Scalar]) -> list[Value]:
@@ -35,8 +35,8 @@ def softmax(xs: Iterable[Scalar]) -> list[Value]:
 
 
 def log_softmax(xs: Iterable[Scalar]) -> list[Value]:
-    values = [as_value(x) for x in xs]
-    top = _reduce("maximum", values)
+    values = [as_value(x) for x in _some("softmax", xs)]
+    top = maximum(*values)
     # A lone leader's shifted score is the constant 0: as x − x, its gradient would cancel.
     leads = [x >= top for x in values]
     alone = sum(leads) == 1
@@ -47,12 +47,12 @@ def log_softmax(xs: Iterable[Scalar]) -> list[Value]:
 
 def maximum(*xs: Scalar) -> Value:
     """The largest argument. A tie shares the gradient evenly, and NaN passes through."""
-    return _reduce("maximum", xs)
+    return _extreme("maximum", xs)
 
 
 def minimum(*xs: Scalar) -> Value:
     """The smallest argument. A tie shares the gradient evenly, and NaN passes through."""
-    return _reduce("minimum", xs)
+    return _extreme("minimum", xs)
 
 
 def where(condition: bool, a: Scalar, b: Scalar) -> Value:
@@ -67,6 +67,8 @@ def where(condition: bool, a: Scalar, b: Scalar) -> Value:
 
 def take(table: Sequence[Any], index: Scalar) -> Any:
     """`table[index]`, a Value or a row of them. A new index needs no new trace."""
+    if hasattr(table, "keys"):  # a dict or a pandas object would look up labels, not positions
+        raise TypeError(f"take needs a list or an array as its table, got {type(table).__name__}")
     index = operand(index)
     position = index._data if isinstance(index, Value) else index
     if not -len(table) <= position < len(table) or position % 1:
@@ -107,12 +109,16 @@ def _is_scalar(x: Any) -> bool:
     return isinstance(x, (Value, Traced)) or is_number(x)
 
 
-def _reduce(name: str, xs: Sequence[Scalar]) -> Value:
-    if not xs:
+def _some(name: str, xs: Iterable[Scalar]) -> list[Scalar]:
+    if not (items := list(xs)):
         raise ValueError(f"{name} needs at least one number")
-    if len(xs) == 1 and hasattr(xs[0], "__iter__"):
+    return items
+
+
+def _extreme(name: str, xs: Sequence[Scalar]) -> Value:
+    if len(xs) == 1 and isinstance(xs[0], Iterable) and not _is_scalar(xs[0]):
         raise TypeError(f"{name} got a sequence in place of a number; for a list, write *xs")
-    return apply(OPS[name], *xs)
+    return apply(OPS[name], *_some(name, xs))
 
 
 def _values(entry: Any) -> Any:

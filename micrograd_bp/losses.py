@@ -38,9 +38,12 @@ def cross_entropy(outputs: Scalars, targets: Scalars) -> Value:
         # The chain product lets a masked logit of −inf with target 0 count as 0.
         return -_total([apply(OPS["chain"], t, a) for a, t in _pairs(log_softmax(logits), targets)])
     label = targets[0]
-    if label < 0:
-        raise IndexError(f"class number {label:g} is negative")
-    right = take(logits, label)
+    try:
+        if label < 0:  # take would count it from the end
+            raise IndexError
+        right = take(logits, label)
+    except IndexError:
+        raise ValueError(f"{label:g} is not a class number from 0 to {len(logits) - 1}") from None
     # The right class's own term is the constant 0, so a tiny loss and gradient do not cancel.
     return logsumexp([where(label == k, 0.0, a - right) for k, a in enumerate(logits)])
 

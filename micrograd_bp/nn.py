@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .activations import Activation, activate, checked, title
-from .engine import Value, operand
+from .engine import Value, make_node, operand
 from .functions import Scalar, as_list, dot
 from .module import Module
+from .ops import OPS
 from .scalars import count
 
 if TYPE_CHECKING:
@@ -38,14 +40,16 @@ class Neuron(Module):
         init: Init = "uniform",
         seed: Seed = None,
     ) -> None:
-        self.nonlin = nonlin
-        if activation is not None:
-            if not nonlin and activation != "identity":
-                raise ValueError(f"nonlin=False contradicts activation={activation!r}")
-            self.activation = activation
+        if isinstance(nonlin, str) or callable(nonlin):
+            raise TypeError(f"nonlin is True or False; write activation={nonlin!r}")
+        if activation is not None and checked(activation) != "identity" and not nonlin:
+            raise ValueError(f"nonlin=False contradicts activation={activation!r}")
         draw = _initializer(init, count("nin", nin), 1, seed)
         self.w = [Value(draw()) for _ in range(nin)]
         self.b = Value(0.0)
+        self.nonlin = nonlin
+        if activation is not None:
+            self.activation = activation
 
     @property
     def activation(self) -> Activation:
@@ -57,16 +61,41 @@ class Neuron(Module):
         self._activation = activation if self.nonlin else "relu"
 
     def __call__(self, x: Inputs) -> Value:
-        return activate(self.activation, self._weighted_sum(x))
-
-    def _weighted_sum(self, x: Inputs) -> Value:
-        x = as_list(x)
-        if len(x) != len(self.w):
-            raise ValueError(f"{self!r} takes {len(self.w)} inputs, got {len(x)}")
-        return dot(self.w, x, self.b)
+        (z,) = _weighted_sums([self], x)
+        return activate(self.activation, z)
 
     def __repr__(self) -> str:
         return f"{title(self.activation)}Neuron({len(self.w)})"
+
+
+_PLAIN_CALL = Neuron.__call__
+
+
+def _weighted_sums(neurons: Sequence[Neuron], x: Inputs) -> Iterator[Value]:
+    """Each neuron's `dot(w, x, b)`. Most of a network's time goes here, so x is read only once."""
+    xs = [item if isinstance(item, Value) else _constant(item) for item in as_list(x)]
+    x_numbers = [item._data if isinstance(item, Value) else float(item) for item in xs]
+    op = OPS["dot"]
+    for neuron in neurons:
+        ws, b = neuron.w, neuron.b
+        if len(ws) != len(xs):
+            raise ValueError(f"{neuron!r} takes {len(ws)} inputs, got {len(xs)}")
+        try:
+            w_numbers, bias = [w._data for w in ws], b._data
+        except AttributeError:  # a weight was replaced by a plain number
+            yield dot(ws, xs, b)
+        else:
+            total = sum(map(operator.mul, w_numbers, x_numbers), bias)
+            yield make_node(op, (*ws, *xs, b), (*w_numbers, *x_numbers, bias, total))
+
+
+def _constant(item: Any) -> Scalar:
+    if isinstance(item, (list, tuple)) or getattr(item, "shape", ()) != ():
+        raise TypeError(
+            "a network takes one sample, a flat sequence of numbers, but got a table; "
+            "write [model(x) for x in X] or bp.predict(model, X)"
+        )
+    return operand(item)
 
 
 class Layer(Module):
@@ -86,8 +115,12 @@ class Layer(Module):
         self.neurons = [Neuron(nin, nonlin, activation=activation, init=draw) for _ in range(nout)]
 
     def __call__(self, x: Inputs) -> Any:
-        x = [operand(item) for item in as_list(x)]
-        out = [neuron(x) for neuron in self.neurons]
+        x, neurons = as_list(x), self.neurons
+        if all(kind.__call__ is _PLAIN_CALL for kind in set(map(type, neurons))):
+            sums = zip(neurons, _weighted_sums(neurons, x), strict=True)
+            out = [activate(neuron.activation, z) for neuron, z in sums]
+        else:  # a subclass, or a patched method
+            out = [neuron(x) for neuron in neurons]
         return out[0] if len(out) == 1 else out
 
     @property
@@ -185,7 +218,7 @@ class MLP(Module):
         result = Forward([], [])
         a = as_list(x)
         for layer in self.layers:
-            z = [neuron._weighted_sum(a) for neuron in layer.neurons]
+            z = list(_weighted_sums(layer.neurons, a))
             a = [activate(n.activation, zi) for n, zi in zip(layer.neurons, z, strict=True)]
             result.z.append(z)
             result.a.append(a)

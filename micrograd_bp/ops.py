@@ -169,7 +169,7 @@ relu = define(
 )
 leaky_relu = define(
     "leaky_relu",
-    lambda x, slope: x if x > 0 else chain(slope, x),
+    lambda x, slope: chain(slope, x) if x <= 0 else x,
     lambda x, slope, y: (where(lt(0.0, x), 1.0, slope), where(lt(0.0, x), 0.0, x)),
 )
 softplus = define(
@@ -211,7 +211,7 @@ def _dot(*xs: float) -> float:
 
 def _dot_partials(*xs: float) -> Sequence[float]:
     n = len(xs) // 2 - 1
-    return (*xs[n:-2], *xs[:n], 1.0)
+    return xs[n:-2] + xs[:n] + (1.0,)
 
 
 def _extreme_partials(*xs: float) -> Sequence[float]:
