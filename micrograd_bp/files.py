@@ -12,6 +12,9 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if target.exists() and not target.is_file():  # the rename would replace even a device
+        kind = IsADirectoryError if target.is_dir() else OSError
+        raise kind(f"cannot write {path}: it exists, and is not a regular file")
     # Beside the target, since a rename is atomic only within one file system.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .engine import Value
@@ -21,7 +22,7 @@ class Module:
     """
 
     def parameters(self) -> list[Value]:
-        return list(dict.fromkeys(_parameters(self, {id(self)})))
+        return list(dict.fromkeys(_parameters(self, {id(self): self})))
 
     def zero_grad(self) -> None:
         for p in self.parameters():
@@ -50,20 +51,32 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """The inverse of `state_dict`. Unless every name and shape fits, nothing changes."""
+        if not isinstance(state, Mapping):
+            raise TypeError(
+                f"load_state_dict needs a dict of arrays, such as model.state_dict(), "
+                f"got {type(state).__name__}"
+            )
         blocks = self._state()
         missing, extra = blocks.keys() - state.keys(), state.keys() - blocks.keys()
         if missing or extra:
             raise ValueError(
                 f"the state does not fit this {type(self).__name__}: "
-                f"missing {sorted(missing)}, unexpected {sorted(extra)}"
+                f"missing {sorted(missing)}, unexpected {sorted(extra, key=str)}"
             )
-        numbers = {name: _numbers(name, state[name], b.shape) for name, b in blocks.items()}
+        new: dict[Value, tuple[str, float]] = {}
         for name, block in blocks.items():
-            for p, number in zip(block.flat, numbers[name], strict=True):
-                p.data = number
+            for p, number in zip(block.flat, _numbers(name, state[name], block.shape), strict=True):
+                other, earlier = new.setdefault(p, (name, number))
+                if earlier.hex() != number.hex():  # as text, so that NaN equals NaN
+                    raise ValueError(
+                        f"{other} and {name} share a parameter, "
+                        f"but the state gives it both {earlier} and {number}"
+                    )
+        for p, (_, number) in new.items():
+            p.data = number
 
     def _members(self) -> dict[str, Any]:
-        slots = [n for cls in type(self).__mro__ for n in getattr(cls, "__slots__", ())]
+        slots = copyreg._slotnames(type(self))  # type: ignore[attr-defined]
         return {**{n: getattr(self, n, None) for n in slots}, **vars(self)}
 
     def _saved_as(self) -> dict[str, Any]:
@@ -85,48 +98,53 @@ class Module:
         return blocks
 
 
-def _children(item: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(item, Module):
-        return iter(item._members().items())
-    if isinstance(item, Mapping):
-        return iter(item.items())
+def _plain(item: Any) -> Any:
+    """An object array as nested lists, or as its one entry if it has no dimensions."""
+    is_array = hasattr(type(item), "tolist") and getattr(item, "dtype", None) == "O"
+    return item.tolist() if is_array else item
+
+
+def _children(item: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(item, (list, tuple, deque)):
         return enumerate(item)
-    if getattr(item, "dtype", None) == "O":
-        return enumerate(item if item.ndim else item.flat)
-    return iter(())
+    if isinstance(item, Module):
+        return item._members().items()
+    if isinstance(item, Mapping):
+        return item.items()
+    if (entries := _plain(item)) is not item:
+        return enumerate(entries if isinstance(entries, list) else [entries])
+    return ()
 
 
-def _is_parameter(item: Any) -> bool:
-    return isinstance(item, Value) and not item._inputs
-
-
-def _parameters(item: Any, above: set[int]) -> Iterator[Value]:
+def _parameters(item: Any, seen: dict[int, Any]) -> Iterator[Value]:
+    """`seen` stops at a reference back to an owner. It holds each object so that no id recurs."""
     for _, child in _children(item):
         if isinstance(child, Value):
             if not child._inputs:
                 yield child
-        elif id(child) in above:  # a reference back to an owner
-            continue
-        elif isinstance(child, Module) and type(child).parameters is not Module.parameters:
-            yield from child.parameters()
-        else:
-            yield from _parameters(child, above | {id(child)})
+        elif not isinstance(child, (int, float, str)) and id(child) not in seen:
+            seen[id(child)] = child
+            if isinstance(child, Module) and type(child).parameters is not Module.parameters:
+                yield from child.parameters()
+            else:
+                yield from _parameters(child, seen)
 
 
-def _shape(item: Any) -> tuple[int, ...] | None:
+def _shape(item: Any, above: set[int]) -> tuple[int, ...] | None:
     """The shape of a rectangular block of parameters, or None for anything else."""
-    if _is_parameter(item):
-        return ()
-    if not (isinstance(item, (list, tuple)) or getattr(item, "dtype", None) == "O"):
+    entries = _plain(item)
+    if isinstance(entries, Value):
+        return None if entries._inputs else ()
+    if not isinstance(entries, (list, tuple)) or id(item) in above:
         return None
-    shapes = {_shape(child) for _, child in _children(item)}
+    above = above | {id(item)}
+    shapes = {_shape(child, above) for child in entries}
     inner = shapes.pop() if len(shapes) == 1 else None
-    return None if inner is None else (len(item), *inner)
+    return None if inner is None else (len(entries), *inner)
 
 
 def _blocks(item: Any, name: str, above: set[int]) -> Iterator[tuple[str, Any]]:
-    if _shape(item) is not None:
+    if _shape(item, set()) is not None:
         yield name, item
     elif id(item) not in above:
         for key, child in item._saved_as().items() if isinstance(item, Module) else _children(item):
@@ -136,7 +154,9 @@ def _blocks(item: Any, name: str, above: set[int]) -> Iterator[tuple[str, Any]]:
 def _numbers(name: str, given: ArrayLike, shape: tuple[int, ...]) -> list[float]:
     import numpy as np
 
-    numbers = np.asarray(given).astype(float, casting="same_kind")
+    numbers = np.asarray(given)
+    if numbers.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got the dtype {numbers.dtype}")
     if numbers.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got {numbers.shape}")
-    return list(numbers.ravel().tolist())
+    return list(numbers.astype(float).ravel().tolist())
