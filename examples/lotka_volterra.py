@@ -1,0 +1,47 @@
+"""Recover the rates of a predator-prey model from noisy counts, by differentiating through RK4."""
+
+import numpy as np
+from scipy.optimize import least_squares
+
+import micrograd_bp as bp
+
+STEP = 0.01
+
+
+def simulate(rates, steps, start=(1.0, 1.0)):
+    """The populations after each step."""
+    birth, predation, death, growth = rates
+
+    def slope(prey, predators):
+        meetings = prey * predators
+        return birth * prey - predation * meetings, growth * meetings - death * predators
+
+    x, y = start
+    for _ in range(steps):
+        dx1, dy1 = slope(x, y)
+        dx2, dy2 = slope(x + STEP / 2 * dx1, y + STEP / 2 * dy1)
+        dx3, dy3 = slope(x + STEP / 2 * dx2, y + STEP / 2 * dy2)
+        dx4, dy4 = slope(x + STEP * dx3, y + STEP * dy3)
+        x = x + STEP / 6 * (dx1 + 2 * dx2 + 2 * dx3 + dx4)
+        y = y + STEP / 6 * (dy1 + 2 * dy2 + 2 * dy3 + dy4)
+        yield x, y
+
+
+def census(rates):
+    return np.ravel(list(simulate(rates, 1000))[::25])
+
+
+@bp.jit
+def residuals(rates, counts):
+    return census(rates) - counts
+
+
+if __name__ == "__main__":
+    truth = np.array([1.5, 1.0, 3.0, 1.0])
+    counts = census(truth) + np.random.default_rng(0).normal(0, 0.1, 80)
+    fit = least_squares(
+        bp.evaluate(residuals), [1.3, 1.2, 2.7, 0.9], jac=bp.jacobian(residuals), args=(counts,)
+    )
+    print("true rates:  ", truth)
+    print("fitted rates:", fit.x.round(2))
+    print(f"{fit.nfev} evaluations, {len(residuals.traces)} trace")

@@ -1,0 +1,103 @@
+"""A function of one row, compiled to run over many rows at once. Rows may take different paths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from ..data import Array
+from ..engine import Value
+from ..errors import TraceError
+from .blame import defined_at, describe, raised_at
+from .graph import Graph
+from .machine import Machine
+from .passes import optimize
+from .reach import Dice
+from .schedule import build
+from .tape import WIDTH, Ints, Region, Tape, padded
+from .trace import Trace, record
+
+RowFunction = Callable[[list[Value], list[Value]], Sequence[Value]]
+
+_CACHE_BYTES = 400_000  # a batch's values and gradients should stay within a core's L2 cache
+_MOST_BYTES = 32_000_000
+
+
+class RowPath:
+    """The path that `row` takes through `fn`. Its sources are the row, `params`, and the rest."""
+
+    def __init__(
+        self, fn: RowFunction, params: Sequence[Value], X: Array, Y: Array, row: int, dice: Dice
+    ) -> None:
+        self.X, self.Y = X, Y
+        self.inputs, self.params = X.shape[1] + Y.shape[1], len(params)
+        cells = [Value(number) for number in (*X[row].tolist(), *Y[row].tolist())]
+        line = defined_at(fn)
+        try:
+            self.trace: Trace = record(
+                lambda: fn(cells[: X.shape[1]], cells[X.shape[1] :]), [*cells, *params], line
+            )
+            if dice.rolled():
+                raise TraceError("it draws random numbers, which compiled code would freeze")
+        except TraceError:
+            raise
+        except Exception as error:  # if the fault is the model's own, the eager run raises it
+            problem = f"it raises {type(error).__name__} in a trace"
+            raise TraceError(describe(raised_at(error, line), problem)) from error
+        finally:
+            dice.restore()
+        if params and any(value._inputs for value in self.trace.captured):
+            raise TraceError(
+                "it uses a Value that was computed before the call, whose own graph may lead to "
+                "parameters. Compute it within the call, or detach() it"
+            )
+        self._machines: dict[tuple[int, bool], Machine] = {}
+
+    def machine(self, rows: int, careful: bool = False) -> Machine:
+        """A machine suited to batches of `rows`, with the captured Values' data in place."""
+        if (rows, careful) not in self._machines:
+            wide = rows > 1
+            tape = _compiled(self.trace.graph, self.inputs, self.params, wide, careful)
+            machine = Machine(tape, _lanes(tape, rows) if wide else 1)
+            machine.use_rows(self.X, self.Y)
+            captured = machine.sources[self.inputs + self.params :]
+            machine.values[captured] = [value._data for value in self.trace.captured]
+            self._machines[rows, careful] = machine
+        return self._machines[rows, careful]
+
+    def slots(self, machine: Machine) -> Ints:
+        return machine.sources[self.inputs : self.inputs + self.params]
+
+    def run(self, theta: Array, rows: Ints, gradient: bool) -> tuple[Array, Array, Array]:
+        """Which rows take this path, their outputs, and the gradient of their sum."""
+        # A few sizes serve all, since the rows on a path vary from batch to batch.
+        size = min(256, 1 << (len(rows) - 1).bit_length())
+        for careful in (False, True):
+            machine = self.machine(size, careful)
+            slots = self.slots(machine)
+            machine.values[slots] = theta
+            table = machine.run_rows(rows, gradient)
+            held = table[:, -1] != 0
+            outputs, grad = table[held, :-1], machine.grads[slots]
+            finite = np.isfinite(outputs).all() and np.isfinite(grad).all()
+            if finite or not machine.tape.multiplies_matrices:
+                break
+        return held, outputs, grad
+
+
+@lru_cache(maxsize=16)
+def _compiled(graph: Graph, inputs: int, params: int, wide: bool, careful: bool) -> Tape:
+    """A model is traced at every call, so that it is seen as it is; an equal graph skips the rest."""
+    return build(optimize(graph), range(inputs, inputs + params), inputs * wide, careful)
+
+
+def _lanes(tape: Tape, rows: int) -> int:
+    """How many rows to take at once: a batch in equal parts, as large as the cache favours."""
+    per_lane = 16 * int(tape.bounds[-1] - tape.bounds[Region.WIDE])
+    # Narrow work and weights are paid for once a part, so with many of them more lanes are better.
+    budget = max(_CACHE_BYTES, 16 * int(tape.bounds[Region.WIDE]))
+    most = min(max(budget // per_lane, 32), 256, max(_MOST_BYTES // per_lane, WIDTH))
+    parts = -(-rows // most)
+    return padded(-(-rows // parts))

@@ -1,0 +1,171 @@
+"""`jit`: keeps a function's compiled paths, and finds the one whose guards hold for a call."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from .. import hooks
+from ..data import Array
+from ..derivatives import building_graph, output_array
+from ..engine import Value
+from ..functions import array
+from .blame import describe, user_depth
+from .machine import Machine
+from .path import Path
+from .structures import Parts
+from .tape import Tape
+
+MAX_PATHS = 64
+_HITS_PER_TRACE = 10  # a trace costs about as much as this many eager calls
+
+
+def jit(fn: Callable[..., Any]) -> Jitted:
+    """`fn`, compiled. It takes and returns what `fn` does, and `backward()` flows through it.
+
+    The data of captured Values is read at every call. Captured Python numbers are fixed when a
+    path is traced. `.traces` tells why each trace was taken, and `.tape` is the latest tape.
+    """
+    if not callable(fn):
+        raise TypeError(f"jit needs a function or a model, got {type(fn).__name__}")
+    return Jitted(fn)
+
+
+class Jitted:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self.traces: list[str] = []
+        self._fn = fn
+        self._name = getattr(fn, "__name__", type(fn).__name__)
+        # The latest first. It is replaced, never changed, so that threads read it without a lock.
+        self._paths: tuple[tuple[int, Any, Path], ...] = ()
+        self._strain = 0.0
+        self._lock = threading.RLock()
+
+    @property
+    def tape(self) -> Tape | None:
+        """The tape of the latest call, to print; None before the first."""
+        return self._paths[0][2].tape if self._paths else None
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # As a decorator, this has taken the function's name, which is all that pickle stores of it.
+        name = getattr(self, "__qualname__", "")
+        named = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if named else (jit, (self._fn,))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not hooks.recorder() and not building_graph.get():
+            parts = Parts()
+            form = parts.form((args, kwargs))
+            given = [value._data for value in parts.values] + parts.numbers
+            found = self._run(form, given, _outputs, lambda: Path(self._fn, form, parts, None))
+            # An inf or a NaN is left to the eager graph, in which backward can name its cause.
+            if found and np.isfinite(found[2]).all():
+                return found[0].result(self._name, list(parts.values), *found[1:])
+        return self._fn(*args, **kwargs)
+
+    def _differentiate(self, x: Array, args: tuple[Any, ...], job: str) -> tuple[Any, Any] | None:
+        """The hook of `derivatives`: its answer from floats to floats, with no Value made."""
+        parts, size = Parts(), x.size
+        key = (job == "grad", x.shape, parts.form(args) if args else ())
+        given: Any = x.ravel()
+        if parts.values or parts.numbers:
+            given = np.concatenate((given, [v._data for v in parts.values], parts.numbers))
+
+        def trace() -> Path:
+            # As new leaves, x's entries come first, and the other Values and numbers in order.
+            whole = Parts()
+            form = whole.form(((array(x) if x.ndim else Value(x), *args), {}))
+
+            @functools.wraps(self._fn, updated=())
+            def fn(*arguments: Any) -> Any:
+                return output_array(self._fn(*arguments), job)
+
+            return Path(fn, form, whole, size)
+
+        def derivatives(machine: Machine) -> Array:
+            count = machine.tape.outputs
+            if job == "evaluate":
+                return _outputs(machine)
+            rows, wrt = [machine.results[:count]], machine.sources[:size]
+            for k in range(count):
+                if count > 1:
+                    machine.seeds[:] = np.arange(count) == k
+                machine.backward()
+                rows.append(machine.grads[wrt])
+            return np.concatenate(rows)
+
+        found = self._run(key, given, derivatives, trace)
+        if not found:
+            return None
+        path, _, answer = found
+        shape, count = path.form[1], path.tape.outputs
+        if not shape:
+            grad = None if job == "evaluate" else answer[1:] if x.ndim else answer.item(1)
+            return answer.item(0), grad
+        # One Value may stand in several places of the result.
+        places = np.reshape([form[1] for form in path.form[2:]], shape).astype(int)
+        rows = answer[count:].reshape(count, *x.shape) if job != "evaluate" else None
+        return answer[places], None if rows is None else rows[places]
+
+    def _run(
+        self,
+        key: Any,
+        given: Any,
+        job: Callable[[Machine], Array],
+        trace: Callable[[], Path],
+    ) -> tuple[Path, Array, Array] | None:
+        """The path for this call, its sources' numbers and `job`'s answer; None to run eagerly."""
+        if self._strain > MAX_PATHS:
+            return None
+        code, paths = hash(key), self._paths
+        reason = "arguments of a new form" if paths else "the first call"
+        furthest = -1
+        for entry in paths:
+            path = entry[2]
+            if entry[0] != code or entry[1] != key:
+                continue
+            numbers = path.numbers(given)
+            answer = path.run(numbers, job)
+            if not isinstance(answer, int):
+                self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
+                if entry is not paths[0]:
+                    self._paths = (entry, *(other for other in self._paths if other is not entry))
+                return path, numbers, answer
+            if answer > furthest:
+                furthest, reason = answer, describe(path.guard_lines[answer], "a new outcome")
+        with self._lock:
+            path = self._keep(code, key, trace(), reason)
+        numbers = path.numbers(given)
+        answer = path.run(numbers, job)
+        # Its own guard fails if native rounding flips a decision that lies on its boundary.
+        return None if isinstance(answer, int) else (path, numbers, answer)
+
+    def _keep(self, code: int, key: Any, path: Path, reason: str) -> Path:
+        self.traces.append(reason)
+        self._strain += 1
+        others = [e for e in self._paths if (e[0], e[2].identity) != (code, path.identity)]
+        self._paths = ((code, key, path), *others[: MAX_PATHS - 1])
+        if self._strain > MAX_PATHS >= self._strain - 1:
+            warnings.warn(
+                f"jit({self._name}) keeps finding new paths, so it runs eagerly from now on. "
+                f"The latest cause: {reason}. Use bp.where, bp.maximum or bp.take in place of "
+                "branches and indexing, and Value's methods in place of math's",
+                RuntimeWarning,
+                stacklevel=user_depth(),
+            )
+        return path
+
+
+def _outputs(machine: Machine) -> Array:
+    return machine.results[: machine.tape.outputs].copy()

@@ -1,0 +1,296 @@
+"""Lets a kernel be written as Python that, when run, writes LLVM instructions.
+
+Numba's auto-vectorizer cannot keep a matrix tile in registers, and typing a loop for each op of
+the table would make the first run slow. So inner loops are Numba intrinsics written with these
+few pieces. `a + b` on a `Reg` emits an addition, of one number or of a SIMD register.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+F64, I64, I32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+
+# Numba compiles under a global lock, so one function is being written at a time.
+now = SimpleNamespace(builder=None, decisions=None)
+
+
+def _arithmetic(on_floats: str, on_ints: str, reflected: bool = False) -> Callable[..., Reg]:
+    def method(self: Reg, other: Any) -> Reg:
+        a, b = agree(other, self) if reflected else agree(self, other)
+        return Reg(getattr(now.builder, on_floats if a.is_float else on_ints)(a.ir, b.ir))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def method(self: Reg, other: Any) -> Reg:
+        a, b = agree(self, other)
+        on_floats = now.builder.fcmp_unordered if symbol == "!=" else now.builder.fcmp_ordered
+        return Reg((on_floats if a.is_float else now.builder.icmp_signed)(symbol, a.ir, b.ir))
+
+    return method
+
+
+class Reg:
+    """A float, an integer or a truth value, or a vector of them."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+        self.width: int = getattr(value.type, "count", 1)
+        self.element = getattr(value.type, "element", value.type)
+        self.is_float: bool = self.element == F64
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", reflected=True)
+    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__, __eq__ = _comparison("<"), _comparison("<="), _comparison("==")
+    __gt__, __ge__, __ne__ = _comparison(">"), _comparison(">="), _comparison("!=")
+
+    def __neg__(self) -> Reg:
+        return Reg(now.builder.fneg(self.ir)) if self.is_float else 0 - self
+
+    def __pow__(self, other: Any) -> Reg:
+        return llvm("sqrt", self) if is_constant(other, 0.5) else llvm("pow", self, other)
+
+    def __bool__(self) -> bool:
+        if not now.decisions:
+            raise _Undecided(self)
+        return bool(now.decisions.pop(0))
+
+    def convert(self, how: str, element: Any) -> Reg:
+        """By LLVM's instruction `how`, such as bitcast or fptosi."""
+        return Reg(getattr(now.builder, how)(self.ir, _typed(element, self.width)))
+
+    def lane(self, k: int) -> Reg:
+        return Reg(now.builder.extract_element(self.ir, I32(k))) if self.width > 1 else self
+
+    def shuffle(self, other: Reg, lanes: list[int]) -> Reg:
+        return Reg(now.builder.shuffle_vector(self.ir, other.ir, _typed(I32, len(lanes))(lanes)))
+
+    def spread(self, width: int) -> Reg:
+        return self if self.width == width else pack([self] * width)
+
+    def total(self) -> Reg:
+        """The sum of the lanes."""
+        if self.width <= 2:
+            return self.lane(0) + self.lane(1) if self.width == 2 else self
+        lanes, half = list(range(self.width)), self.width // 2
+        return (self.shuffle(self, lanes[:half]) + self.shuffle(self, lanes[half:])).total()
+
+
+def is_constant(x: Any, number: float) -> bool:
+    return not isinstance(x, Reg) and x == number
+
+
+def _typed(element: Any, width: int) -> Any:
+    return element if width == 1 else ir.VectorType(element, width)
+
+
+def agree(*items: Any) -> list[Reg]:
+    """Registers and Python numbers, as registers of one type and width."""
+    regs = [x for x in items if isinstance(x, Reg)]
+    element = regs[0].element if regs else I64 if type(items[0]) is int else F64
+    width = max((reg.width for reg in regs), default=1)
+    return [(x if isinstance(x, Reg) else Reg(element(x))).spread(width) for x in items]
+
+
+def pack(lanes: list[Reg]) -> Reg:
+    if len(lanes) == 1:
+        return lanes[0]
+    vector = ir.VectorType(lanes[0].element, len(lanes))(ir.Undefined)
+    for k, lane in enumerate(lanes):
+        vector = now.builder.insert_element(vector, lane.ir, I32(k))
+    return Reg(vector)
+
+
+def select(condition: Reg, a: Any, b: Any) -> Reg:
+    a, b = agree(a, b)
+    width = max(condition.width, a.width)
+    return Reg(now.builder.select(*(x.spread(width).ir for x in (condition, a, b))))
+
+
+def call(name: str, returns: Any, *args: Any, pure: bool = False) -> Any:
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(now.builder.module, signature, name)
+    if pure:  # so that an unused call is dropped, and a repeated one shared
+        for attribute in ("readnone", "nounwind"):
+            function.attributes.add(attribute)
+    return now.builder.call(function, args)
+
+
+def llvm(name: str, *args: Any) -> Reg:
+    """One of LLVM's floating-point intrinsics."""
+    regs = agree(*args)
+    suffix = "f64" if regs[0].width == 1 else f"v{regs[0].width}f64"
+    return Reg(call(f"llvm.{name}.{suffix}", regs[0].ir.type, *(reg.ir for reg in regs)))
+
+
+def fma(a: Any, b: Any, c: Any) -> Reg:
+    """a × b + c, in one instruction where the processor has it."""
+    return llvm("fmuladd", a, b, c)
+
+
+class _Undecided(Exception):
+    pass
+
+
+def branchless(rule: Callable[..., Any], *args: Any, decisions: tuple[bool, ...] = ()) -> Any:
+    """Emit `rule`, whose `if`s may test registers: every way through it, joined by selects."""
+    outer, now.decisions = now.decisions, list(decisions)
+    try:
+        return rule(*args)
+    except _Undecided as fork:
+        ways = (branchless(rule, *args, decisions=(*decisions, way)) for way in (True, False))
+        return select(fork.args[0], *ways)
+    finally:
+        now.decisions = outer
+
+
+class Memory:
+    """An array at an address. Indexing reads and writes one element; integers come as 64 bits."""
+
+    def __init__(self, pointer: Any, element: Any = F64) -> None:
+        self.element = element
+        self.pointer = (
+            now.builder.inttoptr(pointer.ir, element.as_pointer())
+            if isinstance(pointer, Reg)
+            else pointer
+        )
+
+    def __add__(self, offset: Any) -> Memory:
+        return Memory(now.builder.gep(self.pointer, [agree(offset)[0].ir], True), self.element)
+
+    def __getitem__(self, offset: Any) -> Reg:
+        item = self.load(offset, 1)
+        return item.convert("sext", I64) if self.element == I32 else item
+
+    def __setitem__(self, offset: Any, item: Any) -> None:
+        """Writes a whole register, of any width."""
+        item = agree(item)[0]
+        now.builder.store(item.ir, self._at(offset, item.width), align=self._align)
+
+    def load(self, offset: Any, width: int) -> Reg:
+        return Reg(now.builder.load(self._at(offset, width), align=self._align))
+
+    def add(self, offset: Any, item: Reg) -> None:
+        self[offset] = self.load(offset, item.width) + item
+
+    @property
+    def _align(self) -> int:
+        return 4 if self.element == I32 else 8
+
+    def _at(self, offset: Any, width: int) -> Any:
+        return now.builder.bitcast(
+            (self + offset).pointer, _typed(self.element, width).as_pointer()
+        )
+
+
+class Variable:
+    """A register that a loop can change."""
+
+    def __init__(self, start: Any) -> None:
+        start = agree(start)[0]
+        self.cell = cgutils.alloca_once(now.builder, start.ir.type)
+        self.value = start
+
+    @property
+    def value(self) -> Reg:
+        return Reg(now.builder.load(self.cell))
+
+    @value.setter
+    def value(self, new: Reg) -> None:
+        now.builder.store(new.ir, self.cell)
+
+
+def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Reg]:
+    """Emits `for i in range(start, stop, step)`. The Python body runs once."""
+    builder = now.builder
+    first, last, stride = agree(start, stop, step)
+    counter = Variable(first)
+    test, body, done = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    i = counter.value
+    builder.cbranch((i < last).ir, body, done)
+    builder.position_at_end(body)
+    yield i
+    counter.value = i + stride
+    back = builder.branch(test)
+    # The loops are shaped by hand; LLVM's own unrolling only adds set-up and compile time.
+    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", I32(1)]]
+    node = builder.module.add_metadata([str(len(builder.module.metadata))])
+    node.operands = (node, *(builder.module.add_metadata(hint) for hint in hints))
+    back.set_metadata("llvm.loop", node)
+    builder.position_at_end(done)
+
+
+@contextmanager
+def when(condition: Reg) -> Iterator[None]:
+    with now.builder.if_then((condition if condition.element.width == 1 else condition != 0).ir):
+        yield
+
+
+def switch(key: Reg, cases: Iterable[int]) -> Iterator[int]:
+    """Emits one branch for each case. Any other key does nothing."""
+    builder = now.builder
+    done = builder.append_basic_block()
+    table = builder.switch(key.ir, done)
+    for case in cases:
+        block = builder.append_basic_block()
+        table.add_case(I64(case), block)
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def subroutine(write: Callable[..., Any]) -> Callable[..., Reg]:
+    """Emit `write` once, as a function of its own. It takes registers and may return an integer."""
+
+    def invoke(*args: Any) -> Reg:
+        regs = [agree(arg)[0] for arg in args]
+        outer = now.builder
+        signature = ir.FunctionType(I64, [reg.ir.type for reg in regs])
+        name = f"{write.__module__}.{write.__name__}"
+        function = cgutils.get_or_insert_function(outer.module, signature, name)
+        if not function.blocks:
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            now.builder = ir.IRBuilder(function.append_basic_block())
+            result = write(*map(Reg, function.args))
+            now.builder.ret(I64(0) if result is None else result.ir)
+            now.builder = outer
+        return Reg(outer.call(function, [reg.ir for reg in regs]))
+
+    return invoke
+
+
+def kernel(write: Callable[..., Any]) -> Any:
+    """Make `write` a subroutine that Numba code can call with integers and floats."""
+    invoke = subroutine(write)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        now.builder = builder
+        return invoke(*map(Reg, args)).ir
+
+    def typer(context: Any, *args: Any) -> Any:
+        return types.int64(*(a if a == types.float64 else types.int64 for a in args)), codegen
+
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    typer.__signature__ = inspect.Signature(
+        [context, *inspect.signature(write).parameters.values()]
+    )  # type: ignore[attr-defined]
+    return intrinsic(typer)

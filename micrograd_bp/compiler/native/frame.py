@@ -1,0 +1,59 @@
+"""The one record through which Python hands the kernels a tape, its memory and a job."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..tape import Instruction
+from .emit import F64, I32, I64, Memory, Reg, select
+
+# Fields that hold the address of an array, with the type of its elements.
+_ARRAYS = {
+    "values": F64,
+    "grads": F64,
+    "code": I32,
+    "scalars": I32,
+    "index": I32,
+    "spans": I32,
+    "guards": I32,  # the truth value that each must have
+    "columns": I32,  # where each column of X, and then of Y, goes
+    "X": F64,
+    "Y": F64,
+    "order": I64,  # row numbers
+    "held": F64,  # for each lane, 1 if its guards held and 0 if not
+    "seeds": F64,  # the outputs' gradients
+    "table": F64,  # for each entry of `order`, its outputs and then `held`
+    "losses": F64,  # a sum for each epoch
+    "settings": F64,  # the optimizer's
+    "first_moment": F64,
+    "second_moment": F64,
+}
+_NUMBERS = (
+    *("instructions", "lanes", "dgemm", "results", "outputs", "guard_count"),
+    *("active_start", "active_end", "work_start", "wide_start", "work_end"),  # in `values`
+    *("X_columns", "X_row_step", "X_column_step", "Y_columns", "Y_row_step", "Y_column_step"),
+    *("rows", "batch", "epoch_step", "rule", "in_place", "steps_before"),
+)
+FRAME = np.dtype([(name, np.int64) for name in (*_ARRAYS, *_NUMBERS)])
+
+
+class Frame:
+    """The record as a kernel reads it. It is loaded at once, to stay out of the loops."""
+
+    def __init__(self, address: Reg) -> None:
+        fields = Memory(address, I64)
+        for k, name in enumerate(FRAME.names or ()):
+            setattr(self, name, Memory(fields[k], _ARRAYS[name]) if name in _ARRAYS else fields[k])
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a frame has no field {name}")
+
+    def instruction(self, number: Reg) -> Any:
+        """An Instruction of registers, with offsets into `values` for its slots."""
+        size = len(Instruction._fields)
+        return Instruction(*(self.code[number * size + k] for k in range(size)))  # type: ignore[arg-type]
+
+    def lanes_of(self, step: Any) -> Reg:
+        return select(step.wide != 0, self.lanes, 1)

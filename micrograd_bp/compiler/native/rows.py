@@ -1,0 +1,100 @@
+"""What surrounds the tape in a training step: loading rows, checking guards, and the update."""
+
+from __future__ import annotations
+
+from ...updates import RULES
+from ..tape import WIDTH
+from .emit import F64, Reg, Variable, agree, kernel, loop, pack, select, switch, when
+from .frame import Frame
+
+
+@kernel
+def load_rows(address: Reg, first: Reg, count: Reg) -> None:
+    """Copy `count` rows, listed in `order` from `first`. Spare lanes repeat the last of them."""
+    frame = Frame(address)
+    tables = (
+        (frame.X, frame.X_row_step, frame.X_column_step, frame.X_columns, frame.columns),
+        (
+            frame.Y,
+            frame.Y_row_step,
+            frame.Y_column_step,
+            frame.Y_columns,
+            frame.columns + frame.X_columns,
+        ),
+    )
+    for width in switch(select(frame.lanes == 1, 1, WIDTH), (1, WIDTH)):
+        for lane in loop(0, frame.lanes, width):
+            picks = [select(lane + k < count, lane + k, count - 1) for k in range(width)]
+            rows = [frame.order[first + pick] for pick in picks]
+            for table, row_step, column_step, columns, places in tables:
+                for column in loop(0, columns):
+                    cells = [table[row * row_step + column * column_step] for row in rows]
+                    frame.values[places[column] + lane] = pack(cells)
+
+
+@kernel
+def check_guards(address: Reg, count: Reg) -> Reg:
+    """Set `held` for each lane, and return how many of the first `count` failed a guard."""
+    frame = Frame(address)
+    failures = Variable(0)
+    for lane in loop(0, count):
+        held = Variable(1.0)
+        for k in loop(0, frame.guard_count):
+            outcome = frame.values[frame.results + (frame.outputs + k) * frame.lanes + lane]
+            held.value = select((outcome != 0.0) == (frame.guards[k] != 0), held.value, 0.0)
+        frame.held[lane] = held.value
+        failures.value += select(held.value == 0.0, 1, 0)
+    return failures.value
+
+
+@kernel
+def report(address: Reg, first: Reg, count: Reg) -> None:
+    """Copy `count` lanes to `table`, from its row `first`."""
+    frame = Frame(address)
+    for lane in loop(0, count):
+        row = frame.table + (first + lane) * (frame.outputs + 1)
+        for k in loop(0, frame.outputs):
+            row[k] = frame.values[frame.results + k * frame.lanes + lane]
+        row[frame.outputs] = frame.held[lane]
+
+
+@kernel
+def seed_outputs(address: Reg) -> None:
+    frame = Frame(address)
+    for k in loop(0, frame.outputs):
+        frame.grads[frame.results + k] = frame.seeds[k]
+
+
+@kernel
+def clear(address: Reg, start: Reg, stop: Reg) -> None:
+    grads = Frame(address).grads
+    for i in loop(start, stop, WIDTH):
+        grads[i] = agree(0.0)[0].spread(WIDTH)
+
+
+@kernel
+def seed(address: Reg, count: Reg, weight: Reg, sum_at: Reg) -> None:
+    """Start each held row's backward pass at `weight`, and add its output to `losses[sum_at]`."""
+    frame = Frame(address)
+    total = Variable(0.0)
+    for lane in loop(0, count):
+        with when(frame.held[lane] != 0.0):
+            frame.grads[frame.results + lane] = weight
+            total.value += frame.values[frame.results + lane]
+    frame.losses.add(sum_at, total.value)
+
+
+@kernel
+def update(address: Reg, steps: Reg) -> None:
+    """One step of the optimizer, its `steps`th, which also clears the gradients."""
+    frame = Frame(address)
+    settings = [frame.settings[k] for k in range(5)]
+    arrays = (frame.values, frame.grads, frame.first_moment, frame.second_moment)
+    for rule in switch(frame.rule, range(len(RULES))):
+        for i in loop(select(frame.in_place != 0, frame.active_start, 0), frame.active_end, WIDTH):
+            theta, grad, first, second = (array.load(i, WIDTH) for array in arrays)
+            new = RULES[rule](theta, grad, first, second, steps.convert("sitofp", F64), settings)
+            frame.values[i], frame.grads[i] = new[0], agree(0.0, grad)[0]
+            for array, before, after in zip(arrays[2:], (first, second), new[1:], strict=True):
+                if after is not before:
+                    array[i] = after

@@ -1,0 +1,104 @@
+"""Optimizers. Their state is shared by `step()` and by `train`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from . import updates
+from .data import Array
+from .engine import Value
+from .scalars import bounded
+
+__all__ = ["SGD", "Adam"]
+
+
+class State(NamedTuple):
+    """Replaced whole at each step, so that an interrupt cannot leave half of one."""
+
+    theta: Array
+    first_moment: Array
+    second_moment: Array
+    steps: int
+
+
+class Optimizer:
+    def __init__(self, params: Iterable[Value], lr: float, weight_decay: float) -> None:
+        if not isinstance(params, Iterable):
+            raise TypeError(f"pass model.parameters() or a list of Values, got {params!r}")
+        given = list(params)
+        for k, p in enumerate(given):
+            if not isinstance(p, Value) or p._inputs:
+                what = "the result of an operation" if isinstance(p, Value) else type(p).__name__
+                raise TypeError(f"params must be leaf Values, but entry {k} is {what}")
+        if not given:
+            raise ValueError("the optimizer got no parameters")
+        self.params = list(dict.fromkeys(given))  # a shared parameter takes one step, not two
+        self.lr = bounded("lr", lr, zero=False)
+        self.weight_decay = weight_decay
+        self._moments = np.zeros(len(self.params)), np.zeros(len(self.params)), 0
+        self._rule()
+
+    def zero_grad(self) -> None:
+        for p in self.params:
+            p.grad = 0
+
+    def step(self) -> None:
+        """Move each parameter by its `.grad`."""
+        state = State(np.array([p.data for p in self.params]), *self._moments)
+        self._commit(self._next(state, np.array([p.grad for p in self.params], dtype=float)))
+
+    def _rule(self) -> tuple[updates.Rule, tuple[float, ...]]:
+        """The update rule and its settings, checked now, since a schedule may have changed them."""
+        raise NotImplementedError
+
+    def _shared_settings(self) -> tuple[float, float]:
+        return bounded("lr", self.lr), bounded("weight_decay", self.weight_decay)
+
+    def _next(self, state: State, grad: Array) -> State:
+        rule, settings = self._rule()
+        theta, m, v, steps = state
+        with np.errstate(all="ignore"):
+            return State(*rule(theta, grad, m, v, steps + 1, settings), steps + 1)
+
+    def _commit(self, state: State) -> None:
+        for p, number in zip(self.params, state.theta.tolist(), strict=True):
+            p.data = number
+        self._moments = state[1:]
+
+
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum and L2 weight decay."""
+
+    def __init__(
+        self, params: Iterable[Value], lr: float, momentum: float = 0.0, weight_decay: float = 0.0
+    ) -> None:
+        self.momentum = momentum
+        super().__init__(params, lr, weight_decay)
+
+    def _rule(self) -> tuple[updates.Rule, tuple[float, ...]]:
+        mu = bounded("momentum", self.momentum, below=1)
+        return updates.momentum if mu else updates.descent, (*self._shared_settings(), mu)
+
+
+class Adam(Optimizer):
+    """Adam. Its weight decay is added to the gradient, unlike AdamW's."""
+
+    def __init__(
+        self,
+        params: Iterable[Value],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self.betas, self.eps = betas, eps
+        super().__init__(params, lr, weight_decay)
+
+    def _rule(self) -> tuple[updates.Rule, tuple[float, ...]]:
+        if np.shape(self.betas) != (2,):
+            raise ValueError(f"betas must be two numbers, got {self.betas!r}")
+        betas = [bounded("each of betas", beta, below=1) for beta in self.betas]
+        return updates.adam, (*self._shared_settings(), *betas, bounded("eps", self.eps))

@@ -1,0 +1,134 @@
+"""Takes a run's steps: many in one native call where it can, and otherwise one at a time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..compiler.reach import held_values
+from ..data import Array
+from ..engine import Value
+from ..errors import DivergenceError
+from ..optim import Optimizer, State
+from .rows import WORK_PER_CALL, Rows
+
+if TYPE_CHECKING:
+    from ..compiler.tape import Ints
+
+_SECONDS_PER_CALL = 0.02  # a native call that took less is made four times as long
+
+
+def is_ours(optimizer: Any) -> bool:
+    """Whether its step is one that the kernels know."""
+    return isinstance(optimizer, Optimizer) and (
+        getattr(optimizer.step, "__func__", None) is Optimizer.step
+    )
+
+
+def parameters(model: Any, optimizer: Any) -> list[Value]:
+    """The Values that the optimizer may move."""
+    if is_ours(optimizer):
+        return list(optimizer.params)
+    if not callable(getattr(optimizer, "step", None)):
+        raise TypeError(
+            f"the optimizer must have a step() method, as bp.SGD(model.parameters(), lr) has; "
+            f"got {optimizer!r}"
+        )
+    known = model.parameters() if hasattr(model, "parameters") else []
+    return list(dict.fromkeys([*known, *held_values(optimizer)]))
+
+
+class Descent:
+    """`state` is always that after a whole, finite step. `save` puts it into the model."""
+
+    def __init__(self, rows: Rows, optimizer: Any, batch: int) -> None:
+        self.rows, self.optimizer, self.batch = rows, optimizer, batch
+        self.ours = is_ours(optimizer)
+        self.per_epoch = -(-len(rows.X) // batch)
+        self._stride = 1
+        self.load()
+
+    def load(self) -> None:
+        theta = np.array([p.data for p in self.rows.params], dtype=float)
+        moments = self.optimizer._moments if self.ours else (theta, theta, 0)
+        self.state = State(theta, *moments)
+
+    def save(self) -> None:
+        for p, number in zip(self.rows.params, self.state.theta.tolist(), strict=True):
+            p.data = number
+        if self.ours:
+            self.optimizer._moments = self.state[1:]
+
+    def epochs(self, orders: Ints, first_epoch: int) -> Iterator[list[float]]:
+        """Train for one epoch on each row of `orders`, yielding the mean losses as epochs end."""
+        losses = np.zeros(len(orders))
+        step, last = 0, len(orders) * self.per_epoch
+        while step < last:
+            taken = self._natively(orders, range(step, min(step + self._stride, last)), losses)
+            if not taken and self._stride > 1:  # close in on the step that failed
+                self._stride //= 2
+                continue
+            epoch, position = divmod(step, self.per_epoch)
+            if not taken:
+                batch = orders[epoch, position * self.batch : (position + 1) * self.batch]
+                losses[epoch] += self._one_step(batch, first_epoch + epoch)
+            step += taken or 1
+            yield (losses[epoch : step // self.per_epoch] / orders.shape[1]).tolist()
+
+    def _natively(self, orders: Ints, steps: range, losses: Array) -> int:
+        """Take all of `steps` or none. An inf or a NaN never goes away, so one check will do."""
+        epoch, position = divmod(steps.start, self.per_epoch)
+        path = self.ours and self.rows.only_path(
+            self.state.theta, orders[epoch, position * self.batch]
+        )
+        if not path or self.batch * path.trace.work > WORK_PER_CALL:
+            self._stride = 1
+            return 0
+        machine, trial = path.machine(self.batch), losses.copy()
+        began = time.perf_counter()
+        state = machine.descend(
+            path.slots(machine),
+            self.state,
+            self.optimizer._rule(),
+            orders,
+            self.batch,
+            steps,
+            trial,
+        )
+        if state is None or not (np.isfinite(state.theta).all() and np.isfinite(trial).all()):
+            return 0
+        if time.perf_counter() - began < _SECONDS_PER_CALL:
+            self._stride = max(self._stride, 4 * len(steps))
+        self.state, losses[:] = state, trial
+        return len(steps)
+
+    def _one_step(self, batch: Ints, epoch: int) -> float:
+        total, grad = self.rows.total(self.state.theta, batch)
+        self._check(total, "the loss", epoch)
+        self._check(grad, "a gradient", epoch)
+        grad /= len(batch)
+        state = self.optimizer._next(self.state, grad) if self.ours else self._foreign_step(grad)
+        self._check(state.theta, "an updated weight", epoch)
+        self.state = state
+        return total
+
+    def _foreign_step(self, grad: Array) -> State:
+        params = self.rows.params
+        for p, number in zip(params, grad.tolist(), strict=True):
+            p.grad = number
+        self.optimizer.step()
+        for p in params:
+            p.grad = 0
+        return self.state._replace(theta=np.array([p.data for p in params], dtype=float))
+
+    def _check(self, numbers: Any, what: str, epoch: int) -> None:
+        if not np.isfinite(numbers).all():
+            raise DivergenceError(
+                f"training diverged in epoch {epoch} (counting from 0): {what} is not finite. "
+                "The model holds the last finite weights. Try a lower learning rate, scaled inputs "
+                "and targets, or init='xavier'. To find the operation at fault, call backward() "
+                "on one row's loss"
+            )

@@ -1,0 +1,123 @@
+"""`train`: checks its arguments, then runs the epochs with validation, callback and progress."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..losses import Loss
+from ..scalars import count
+from . import problem
+from .descent import Descent, parameters
+from .history import History
+from .rows import Mode, Rows
+
+_ROWS_PER_BLOCK = 65_536  # small epochs are shuffled and run many at a time
+
+
+def train(
+    model: Any,
+    X: ArrayLike,
+    Y: ArrayLike,
+    optimizer: Any,
+    *,
+    loss: Loss = "half_squared_error",
+    epochs: int = 1,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    callback: Callable[[int, History], object] | None = None,
+    progress: bool | None = None,
+    jit: bool = True,
+) -> History:
+    """Fit the optimizer's parameters to the rows of X and Y, by descent on the mean loss.
+
+    `batch_size` is None for batch descent, 1 for stochastic, or the size of a mini-batch. `seed`
+    fixes the shuffling. `validation` is a pair (X, Y). `callback(epoch, history)` runs after each
+    epoch, and returns True to stop. By default, `progress` shows in a terminal or a notebook.
+    However the call ends, the model holds the weights of the last finite step.
+    """
+    epochs = count("epochs", epochs, least=0)
+    rng = np.random.default_rng(None if seed is None else count("seed", seed, least=0))
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of (epoch, history), got {callback!r}")
+    params, fn, mode = parameters(model, optimizer), problem.row_loss(model, loss), Mode(jit)
+    rows = Rows(fn, params, *problem.samples(model, X, Y, loss), mode)
+    held_out = (
+        None if validation is None else Rows(fn, params, *_pair(model, validation, loss), mode)
+    )
+    size = len(rows.X)
+    batch = size if batch_size is None else min(count("batch_size", batch_size), size)
+
+    descent, history = Descent(rows, optimizer, batch), History()
+    block = 1 if held_out or callback else max(1, _ROWS_PER_BLOCK // size)
+    with _progress(progress, epochs) as show:
+        for first in range(0, epochs, block):
+            orders = _orders(
+                size, min(block, epochs - first), rng if shuffle and batch < size else None
+            )
+            try:
+                for losses in descent.epochs(orders, first):
+                    history.loss += losses
+                    show(history)
+                if held_out:
+                    every = np.arange(len(held_out.X))
+                    total, _ = held_out.total(descent.state.theta, every, with_gradient=False)
+                    history.validation_loss.append(total / len(every))
+                    show(history)
+            except BaseException:
+                descent.save()
+                raise
+            if callback:
+                descent.save()
+                if callback(first, history):
+                    return history
+                # It may have changed the weights, the model, or what the loss captures.
+                descent.load()
+                for each in filter(None, (rows, held_out)):
+                    each.forget()
+    descent.save()
+    return history
+
+
+def _pair(model: Any, validation: Any, loss: Loss) -> tuple[Any, Any]:
+    if not isinstance(validation, (tuple, list)) or len(validation) != 2:
+        raise ValueError(f"validation must be a pair (X, Y), got {type(validation).__name__}")
+    try:
+        return problem.samples(model, validation[0], validation[1], loss)
+    except ValueError as error:
+        raise ValueError(f"in the validation data, {error}") from None
+
+
+def _orders(size: int, epochs: int, rng: np.random.Generator | None) -> NDArray[np.int64]:
+    """The order of the rows in each epoch."""
+    plain = np.broadcast_to(np.arange(size, dtype=np.int64), (epochs, size))
+    return (
+        plain if rng is None else rng.permuted(plain, axis=1, out=np.empty(plain.shape, np.int64))
+    )
+
+
+@contextmanager
+def _progress(wanted: bool | None, epochs: int) -> Iterator[Callable[[History], None]]:
+    if wanted is None:
+        in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        wanted = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    if not wanted:
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=epochs, unit="epoch") as bar:
+
+        def show(history: History) -> None:
+            curves = {"loss": history.loss, "validation": history.validation_loss}
+            bar.set_postfix({name: c[-1] for name, c in curves.items() if c}, refresh=False)
+            bar.update(len(history.loss) - bar.n)
+
+        yield show

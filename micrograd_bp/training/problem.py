@@ -1,0 +1,93 @@
+"""Fits users' data to a model, and makes the model and its loss a function of one row."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .. import data
+from ..compiler.reach import Dice
+from ..data import Array
+from ..engine import Value, topological
+from ..functions import as_list, as_value
+from ..grnn import GRNN
+from ..losses import Loss, name_of, resolve
+from ..nn import MLP, Layer, Neuron
+from ..scalars import is_number
+
+if TYPE_CHECKING:
+    from ..compiler.batched import RowFunction
+
+
+def outputs_of(model: Any, x: list[Value]) -> list[Value]:
+    result = model(x)
+    outputs = as_list(result) if result is not None else [result]
+    for y in outputs:
+        if not isinstance(y, Value) and not is_number(y):
+            raise TypeError(f"a model must return a Value or a flat list of them, got {y!r}")
+    return [as_value(y) for y in outputs]
+
+
+def row_loss(model: Any, loss: Loss) -> RowFunction:
+    function = resolve(loss)
+
+    def fn(x: list[Value], t: list[Value]) -> list[Value]:
+        result = function(outputs_of(model, x), t)
+        if not isinstance(result, Value):
+            raise TypeError(f"a loss must return one Value, got {type(result).__name__}")
+        return [result]
+
+    return fn
+
+
+def inputs(model: Any, X: Any) -> Array:
+    if not callable(model):
+        raise TypeError(f"the model must be callable on a row, got {type(model).__name__}")
+    width = _widths(model)[0]
+    cells = data.numbers("X", X)
+    if width is None and cells.ndim == 1 and _has_one_input(model, cells):
+        width = 1
+    return data.inputs(cells, width)[0]
+
+
+def samples(model: Any, X: Any, Y: Any, loss: Loss) -> tuple[Array, Array]:
+    name = name_of(loss)
+    data.check_alignment(X, Y)
+    X = inputs(model, X)
+    outputs = _widths(model)[1] or len(_probe(model, X[0])[1])
+    return X, data.targets(Y, len(X), outputs, name)
+
+
+def _widths(model: Any) -> tuple[int | None, int | None]:
+    """The numbers of inputs and outputs, where they are known without a run."""
+    call = type(model).__call__
+    if call is MLP.__call__:
+        return _widths(model.layers[0])[0], _widths(model.layers[-1])[1]
+    if call is Layer.__call__:
+        return _widths(model.neurons[0])[0], len(model.neurons)
+    if call is Neuron.__call__:
+        return len(model.w), 1
+    return (model.nin if call is GRNN.__call__ else None), None
+
+
+def _probe(model: Any, row: Array) -> tuple[list[Value], list[Value]]:
+    dice, x = Dice(model), [Value(cell) for cell in row.tolist()]
+    try:
+        return x, outputs_of(model, list(x))
+    finally:
+        dice.restore()
+
+
+def _has_one_input(model: Any, cells: Array) -> bool:
+    """Whether a 1-D X is a column of samples: the model takes one number, and uses no more."""
+    try:
+        _probe(model, cells[:1])
+    except Exception:
+        return False
+    with suppress(Exception):
+        x, outputs = _probe(model, cells)
+        used: set[Value] = set()
+        for y in outputs:
+            topological(y, used)
+        return len(outputs) == len(x) or used.isdisjoint(x[1:])
+    return True

@@ -1,0 +1,171 @@
+"""A function of one row, run over rows of data: compiled where it can be, and otherwise eagerly."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..compiler.blame import describe, user_depth
+from ..compiler.reach import Dice
+from ..data import Array
+from ..derivatives import gradient
+from ..engine import Value
+from ..errors import TraceError
+
+if TYPE_CHECKING:
+    from ..compiler.batched import RowFunction, RowPath
+    from ..compiler.tape import Ints
+
+MAX_PATHS = 64
+WORK_PER_CALL = 50_000_000  # operations; Ctrl-C is heard only between native calls
+
+
+class Mode:
+    """Whether one public call still compiles. It gives up once, with one warning."""
+
+    def __init__(self, jit: bool) -> None:
+        self.compiled = jit
+
+    def give_up(self, why: TraceError) -> None:
+        self.compiled = False
+        warnings.warn(
+            f"the model runs eagerly, which is far slower: {why}. "
+            "Pass jit=False to choose that without this warning",
+            RuntimeWarning,
+            stacklevel=user_depth(),
+        )
+
+
+class Rows:
+    """`fn(x, t)` over the rows of X and Y, at any values `theta` of `params`."""
+
+    def __init__(
+        self, fn: RowFunction, params: Sequence[Value], X: Array, Y: Array, mode: Mode
+    ) -> None:
+        self.fn, self.params, self.X, self.Y, self.mode = fn, params, X, Y, mode
+        self.paths: list[RowPath] = []
+        self._steady = False
+
+    def forget(self) -> None:
+        """The model may have changed: trace it again when it is next needed."""
+        self.paths = []
+
+    def only_path(self, theta: Array, row: int) -> RowPath | None:
+        """The path that every row so far has taken, if there is one."""
+        if not self.paths:
+            self._trace(theta, row)
+        return self.paths[0] if self.mode.compiled and len(self.paths) == 1 else None
+
+    def outputs(self, theta: Array) -> Array:
+        """A row of outputs for each row of data."""
+        table = None
+        for rows, outputs, _ in self._results(theta, np.arange(len(self.X)), False):
+            if table is None:
+                table = np.empty((len(self.X), outputs.shape[1]))
+            if outputs.shape[1] != table.shape[1]:
+                raise ValueError(
+                    f"the model gives {outputs.shape[1]} outputs for row {rows[0]}, "
+                    f"but {table.shape[1]} for others"
+                )
+            table[rows] = outputs
+        assert table is not None
+        return table
+
+    def total(self, theta: Array, rows: Ints, with_gradient: bool = True) -> tuple[float, Array]:
+        """The sum of `fn`'s one output over `rows`, and the gradient of that sum."""
+        total, grad = 0.0, np.zeros(len(theta))
+        for _, outputs, part in self._results(theta, rows, with_gradient):
+            with np.errstate(all="ignore"):
+                total += float(outputs.sum())
+                grad += part
+        return total, grad
+
+    def _results(
+        self, theta: Array, rows: Ints, with_gradient: bool
+    ) -> Iterator[tuple[Any, Array, Any]]:
+        """Groups of rows, with their outputs and summed gradient, in bounded time and memory."""
+        done, size = 0, 256
+        while done < len(rows):
+            left, done = rows[done : done + size], done + size
+            tried = 0
+            while len(left) and self.mode.compiled:
+                if tried == len(self.paths) and not self._trace(theta, left[0]):
+                    # Native rounding can flip a decision on its boundary: that row goes eagerly.
+                    yield from self._eager(theta, left[:1], with_gradient)
+                    left = left[1:]
+                    continue
+                held, outputs, grad = self.paths[tried].run(theta, left, with_gradient)
+                size = min(max(WORK_PER_CALL // self.paths[tried].trace.work, 16), 65_536)
+                if len(outputs):
+                    yield left[held], outputs, grad
+                left, tried = left[~held], tried + 1
+            yield from self._eager(theta, left, with_gradient)
+
+    def _eager(
+        self, theta: Array, rows: Ints, with_gradient: bool
+    ) -> Iterator[tuple[Any, Array, Any]]:
+        if not len(rows):
+            return
+        results, grad = [], np.zeros(len(theta))
+        with holding(self.params, theta):
+            for row in rows:
+                x, t = ([Value(cell) for cell in table[row].tolist()] for table in (self.X, self.Y))
+                outputs = self.fn(x, t)
+                results.append([y.data for y in outputs])
+                if with_gradient:
+                    with np.errstate(all="ignore"):
+                        grad += gradient(outputs[0], self.params)
+        if len(set(map(len, results))) == 1:
+            yield rows, np.array(results), grad
+        else:  # for `outputs` to refuse
+            yield from (([row], np.array([y]), 0.0) for row, y in zip(rows, results, strict=True))
+
+    def _trace(self, theta: Array, row: int) -> bool:
+        """Add the path that `row` takes. Returns whether it is a new one."""
+        if not self.mode.compiled:
+            return False
+        from ..compiler.batched import RowPath  # Numba is loaded only if it is needed
+
+        try:
+            with holding(self.params, theta):
+                dice = Dice(self.fn)
+                path = RowPath(self.fn, self.params, self.X, self.Y, row, dice)
+                if not self._steady:
+                    again = RowPath(self.fn, self.params, self.X, self.Y, row, dice)
+                    if again.trace.graph != path.trace.graph:
+                        raise TraceError("its graph differs from one run to the next")
+                    self._steady, path = True, again
+            if any(path.trace[:2] == known.trace[:2] for known in self.paths):
+                return False
+            if len(self.paths) == MAX_PATHS:
+                problem = (
+                    f"its rows take more than {MAX_PATHS} paths. "
+                    "Use bp.where, bp.maximum or bp.take in place of branches"
+                )
+                raise TraceError(describe(path.trace.guard_lines[-1], problem))
+        except TraceError as error:
+            fault = error
+        else:
+            self.paths.append(path)
+            return True
+        if fault.__cause__:  # a fault of the model's own is raised from here, with no warning
+            next(self._eager(theta, np.array([row]), False))
+        self.mode.give_up(fault)
+        return False
+
+
+@contextmanager
+def holding(params: Sequence[Value], theta: Array) -> Iterator[None]:
+    """Give `params` the numbers `theta` for a while."""
+    before = [p._data for p in params]
+    try:
+        for p, number in zip(params, theta.tolist(), strict=True):
+            p._data = number
+        yield
+    finally:
+        for p, number in zip(params, before, strict=True):
+            p._data = number
