@@ -159,7 +159,7 @@ def _without_middle(
         if k not in kept:
             chains[-1] += groups[k].members
             chain_of.update(dict.fromkeys(groups[k].members, len(chains) - 1))
-        elif chains[-1]:  # a chain that went on past a kept group could close a cycle through it
+        else:  # a chain that went on past a kept group could close a cycle through it
             chains.append([])
     for k, group in enumerate(groups):
         if not depths[k] and k not in kept:
@@ -185,4 +185,6 @@ def _folds(groups: list[Group]) -> list[str]:
         f"{alike:,} values into stacks of like ones, which show ranges": alike,
         f"a chain of {counted(chained, 'value')}": chained,
     }
-    return [phrase for phrase, applies in phrases.items() if applies] or ["constants"]
+    return [phrase for phrase, applies in phrases.items() if applies] or [
+        "constants and repeated edges"
+    ]

@@ -20,6 +20,7 @@ from .survey import Survey
 def draw_dot(root: Value, format: str = "svg", rankdir: str = "LR") -> graphviz.Digraph:
     """The picture of `draw_graph`, as a `graphviz.Digraph` that needs no `dot` program."""
     dot = to_dot(collapse(Survey(root, None), MAX_NODES), THEMES["light"], rankdir, PRECISION)
+    dot.node_attr["label"] = r"\N"  # for nodes that the user adds; `dot` would preset it
     parts = {name: getattr(dot, name) for name in ("graph_attr", "node_attr", "edge_attr", "body")}
     return Digraph(format=format, **parts)
 

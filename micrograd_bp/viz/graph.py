@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from graphlib import TopologicalSorter
 from math import isfinite
 
 import graphviz
@@ -21,6 +22,7 @@ from .text import cell, choice, digits, font, number, table
 
 MAX_NODES, MAX_NODES_IN_FOCUS = 60, 16
 PRECISION = 4
+_STRAIGHT = {"splines": "line", "outputorder": "edgesfirst", "mclimit": "0.1"}
 
 
 def draw_graph(
@@ -74,6 +76,7 @@ def to_dot(scene: Scene, theme: Theme, direction: str, precision: int) -> graphv
         ranksep="1.0" if _is_dense(scene) else "0.36",
         # Unlimited, the search for straight edges can take minutes where a node has many uses.
         nslimit="2" if len(scene.boxes) > 30 else "50",
+        **(_STRAIGHT if _routing_cost(scene) > 30_000 else {}),
     )
     for k, box in enumerate(scene.boxes):
         label = _label(box, scale, theme, precision)
@@ -94,6 +97,20 @@ def _is_dense(scene: Scene) -> bool:
     """Whether many edges must cross with no captions to hold their ends apart, as in a layer."""
     bare = {(link.tail, link.head) for link in scene.links if link.local is None}
     return len(bare) > 1.3 * len(scene.boxes)
+
+
+def _routing_cost(scene: Scene) -> int:
+    """Bending an edge around boxes takes time that grows with the square of the steps it spans.
+
+    A cost of 30,000 is about a second. 100 steps of `y = y * w` cost ten times that.
+    """
+    heads: dict[int, list[int]] = {k: [] for k in range(len(scene.boxes))}
+    for link in scene.links:
+        heads[link.tail].append(link.head)
+    height: dict[int, int] = {}
+    for k in TopologicalSorter(heads).static_order():
+        height[k] = 1 + max((height[head] for head in heads[k]), default=0)
+    return sum((height[link.tail] - height[link.head]) ** 2 for link in scene.links)
 
 
 def _largest(grads: Sequence[float | None]) -> float | None:
@@ -153,7 +170,7 @@ def _label(box: Box, scale: Scale, theme: Theme, precision: int) -> str:
         return body
     op = font(box.op, theme.ink, 20 if len(box.op) == 1 else 13)
     rule = {"border": 1, "sides": "r", "color": theme.line}
-    return table([cell(op, cellpadding=5, **rule) + cell(body)])
+    return table([cell(op, cellpadding=5, **rule) + cell(width=4) + cell(body)])
 
 
 def _caption(link: Link, theme: Theme, precision: int) -> str | None:

@@ -24,7 +24,8 @@ def lay_out(
     except subprocess.TimeoutExpired:
         raise TimeoutError(
             f"the layout was stopped after {timeout:g} s. Draw less: give draw_graph a lower "
-            "max_nodes, a focus or local=False, or give draw_network a lower max_neurons"
+            "max_nodes or a focus, draw_network a lower max_neurons, or animate_backward a "
+            "smaller graph"
         ) from None
     complaints = done.stderr.decode(errors="replace")
     # After some errors Graphviz carries on, and leaves out what it could not read.

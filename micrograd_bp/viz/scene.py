@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from ..engine import Value
 from .gradients import gradient
-from .survey import Survey, is_neuron
+from .survey import Survey, inputs, is_neuron
 from .text import counted, visible
 
 # Any other op of several operands has them numbered, so a new one is safe by default.
 _ANY_ORDER = {"add", "mul", "chain", "eq", "hypot", "dot", "maximum", "minimum", "logsumexp"}
 _PRINTED = {"*": "×", "-": "−", "<=": "≤"}
-_FEW = 4  # constants or operand numbers that a box of a folded picture shows one by one
+_FEW = 4  # constants or parallel edges that a box of a folded picture shows one by one
 
 
 class Group(NamedTuple):
@@ -67,6 +67,7 @@ def compose(survey: Survey, groups: Sequence[Group], *, whole: bool = False) -> 
         links: dict[Link, None] = {}
         constants: dict[int | None, list[float]] = {}
         single, ordered = len(group.members) == 1, _is_ordered(group)
+        repeats = Counter(inputs(group.members[0]) if single and not whole else ())
         for node in group.members:
             slopes = local_derivatives(node) if single else None
             few = whole or len(node._inputs) <= _FEW
@@ -76,7 +77,7 @@ def compose(survey: Survey, groups: Sequence[Group], *, whole: bool = False) -> 
                     constants.setdefault(position if apart else None, []).append(float(child))
                 elif (tail := home.get(child, head)) == head:
                     continue
-                elif single and len(groups[tail].shown) == 1:
+                elif single and len(groups[tail].shown) == 1 and repeats[child] <= _FEW:
                     local = slopes[position] if slopes else None
                     links[Link(tail, head, position, ordered, local)] = None
                 else:

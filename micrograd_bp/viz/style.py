@@ -89,7 +89,7 @@ class Scale:
         if None in self.numbers:
             entries.append((None, "not computed"))
         pills = [self.pill(x, text, theme, 10, width=40) for x, text in entries]
-        return key_row([cell(font(name, theme.muted, 10)), *pills])
+        return key_row([cell(font(name, theme.muted, 10)), cell(), *pills])
 
 
 def _tick(x: float) -> str:

@@ -39,8 +39,8 @@ class Survey:
 
     def name(self, node: Value, *, indexed: bool = True) -> str:
         """Its label, or else its symbol in the model: W¹₂₁, or without the index W¹."""
-        if node.label != "":
-            return visible(node.label)
+        if node.label is not None and (label := visible(node.label)):
+            return label
         letter, place = "", self.places.get(node)
         if place is None:
             letter, z = ("a", inputs(node)[0]) if is_activation(node) else ("z", node)

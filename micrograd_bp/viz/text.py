@@ -12,9 +12,8 @@ LONGEST_LABEL = 200
 
 _RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-# Control characters have pictures, such as ␀. XML can hold neither them nor lone surrogates.
-_CONTROLS = {code: 0x2400 + code for code in range(32) if code != 10} | {0x7F: 0x2421}
-_NO_PICTURE = re.compile("[\x80-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+# What XML cannot hold, or a font cannot draw: control characters and lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def number(x: float, precision: int) -> str:
@@ -48,11 +47,11 @@ def lowered(*indices: int) -> str:
 
 
 def visible(label: object) -> str:
-    """A user's label, with a visible stand-in for each character that cannot be shown."""
+    """A user's label, with Python's escape for each character that cannot be shown."""
     text = str(label)
     if len(text) > LONGEST_LABEL:
         text = text[:LONGEST_LABEL] + "…"
-    return _NO_PICTURE.sub(lambda match: ascii(match[0])[1:-1], text.translate(_CONTROLS))
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def font(text: str, color: str, size: float = 12, *, bold: bool = False) -> str:
