@@ -81,6 +81,17 @@ def solve(problem: Problem) -> Backprop:
     )
 
 
+def grnn(x: Array, X: Array, T: Array, sigma: Array) -> tuple[Array, Array, Array]:
+    """A GRNN's weights p, output y and ∂y/∂σ (outputs, features) at x, from the rows X and T.
+
+    If the features share one σ, its derivative is the sum of theirs.
+    """
+    d = (x - X) ** 2
+    p = softmax(-(d / (2 * sigma**2)).sum(axis=1))
+    y = p @ T
+    return p, y, (p * (T - y).T) @ d / sigma**3
+
+
 class Rule(NamedTuple):
     """An activation f(z) and f′(z), or a loss's terms L(a, t) and ∂L/∂a."""
 
@@ -90,7 +101,7 @@ class Rule(NamedTuple):
 
 
 def sigmoid(z: Array) -> Array:
-    return 1 / (1 + np.exp(-z))
+    return np.asarray(1 / (1 + np.exp(-z)))
 
 
 def softplus(z: Array) -> Array:

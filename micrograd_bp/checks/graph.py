@@ -1,4 +1,4 @@
-"""An MLP's graph against the matrix formulas."""
+"""A model's own graph against its closed forms."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ..data import Array
 from ..derivatives import gradient
 from ..engine import Value
 from ..functions import as_list
+from ..grnn import GRNN
 from ..nn import MLP
 from .replay import KINKED, Place, Replay
 from .report import Column, Mistake, judge, worst_entry
@@ -33,7 +34,7 @@ def problem_of(model: MLP, X: object, Y: object, loss: losses.Loss) -> analytic.
 
 def check_graph(model: MLP, problem: analytic.Problem, tolerance: Tolerance) -> Column:
     graph = _measure(model, problem)
-    m, n = len(problem.W), problem.X.shape[1]
+    m = len(problem.W)
 
     # Rounding decides the side of a kink, so that is taken from the graph, whose z is checked too.
     sides = {k: f.slope(graph[Place("z", k)]) for k, f in enumerate(problem.f) if f.name in KINKED}
@@ -41,13 +42,61 @@ def check_graph(model: MLP, problem: analytic.Problem, tolerance: Tolerance) -> 
     replay = Replay(problem, sides=sides)
     arrays = list(replay().items())
     output = arrays[2 * m - 1][1]
-    loss = problem.loss.value(output.value, problem.T).sum().reshape(1, 1) / n
-    spread = (replay.loss_slope(output).scale * output.scale).sum() / n
-    arrays.insert(2 * m, (Place("loss"), Scaled.of(loss).widened(spread)))
-    return compare(graph, dict(arrays), tolerance)
+    arrays.insert(2 * m, (Place("loss"), _mean_loss(replay, output)))
+    return _compare(graph, dict(arrays), tolerance)
 
 
-def compare(graph: dict[Place, Array], right: dict[Place, Scaled], tolerance: Tolerance) -> Column:
+def check_grnn(
+    model: GRNN, X: object, Y: object, loss: losses.Loss, tolerance: Tolerance
+) -> Column:
+    rule, function, params = analytic.loss_rule(loss), losses.resolve(loss), model.parameters()
+    queries, T, single = analytic.samples(X, Y, model.nin, model.Y.shape[1], rule)
+    sigma, n = model.get_vector(), T.shape[1]
+    outputs, total, grads = [], 0.0, np.zeros(len(params))
+    for x, t in zip(queries.T.tolist(), T.T.tolist(), strict=True):
+        y = as_list(model(x))
+        root = function(y, [Value(number) for number in t])
+        outputs.append([v.data for v in y])
+        total += root.data
+        grads += gradient(root, params)
+    graph = {
+        Place("y"): np.array(outputs).T,
+        Place("loss"): np.array([[total / n]]),
+        Place("dsigma"): grads[:, None] / n,
+    }
+
+    ys, slopes = zip(*(_grnn_at(x, model, sigma) for x in queries.T), strict=True)
+    output = Scaled(np.array([y.value for y in ys]).T, np.array([y.scale for y in ys]).T)
+    sides = {0: rule.slope(graph[Place("y")], T)}
+    replay = Replay(analytic.Problem([], [], [], queries, T, rule, single), sides=sides)
+    upstream = replay.loss_slope(output).T
+    stacked = Scaled(np.vstack([s.value for s in slopes]), np.vstack([s.scale for s in slopes]))
+    dsigma = stacked.T @ Scaled(upstream.value.reshape(-1, 1), upstream.scale.reshape(-1, 1))
+    if len(params) == 1:
+        dsigma = Scaled.of(np.ones((1, model.nin))) @ dsigma
+    right = output, _mean_loss(replay, output), dsigma * (1 / n)
+    return _compare(graph, dict(zip(graph, right, strict=True)), tolerance)
+
+
+def _grnn_at(x: Array, model: GRNN, sigma: Array) -> tuple[Scaled, Scaled]:
+    """y and ∂y/∂σ at one query, with their scales."""
+    p, y, slope = analytic.grnn(x, model.X, model.Y, sigma)
+    d = (x - model.X) ** 2
+    # An exponent's absolute error is its weight's relative error, unless that weight is all.
+    exponents = (d / sigma**2).sum(axis=1)
+    p = p * (1 + (1 - 2 * p) * exponents + p @ exponents)
+    sizes = (np.abs(model.Y) + np.abs(y)).T
+    return Scaled(y, sizes @ p), Scaled(slope, (p * sizes) @ d / np.abs(sigma) ** 3)
+
+
+def _mean_loss(replay: Replay, output: Scaled) -> Scaled:
+    rule, T = replay.problem.loss, replay.problem.T
+    total = Scaled.of(rule.value(output.value, T).sum().reshape(1, 1))
+    inherited = float((replay.loss_slope(output).scale * output.scale).sum())
+    return total.widened(inherited) * (1 / len(T.T))
+
+
+def _compare(graph: dict[Place, Array], right: dict[Place, Scaled], tolerance: Tolerance) -> Column:
     column = Column({place: judge(graph[place], right[place], tolerance) for place in right})
     first = next((place for place, cell in column.cells.items() if not cell.ok), None)
     if first is not None:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import analytic
 from ..data import Array
-from .rounding import Scaled
+from .rounding import FLOAT32_RTOL, RTOL, Scaled
 
 SYMBOLS = {"z": "z", "a": "a", "delta": "δ", "dW": "∂L/∂W", "db": "∂L/∂b", "dsigma": "∂L/∂σ"}
 KINKED = ("relu", "leaky_relu", "hinge")
@@ -67,47 +68,53 @@ class Replay:
     slack: float = 0.0
     tiny: float = 0.0
     sides: dict[int, Array] = field(default_factory=dict)
+    mean_delta: bool = False  # show δ / n, which is the derivative of the mean loss
+    linked: bool = False  # show the probabilities as the last a, and not the logits
 
     def __call__(self, slips: Sequence[Slip] = ()) -> dict[Place, Scaled]:
         """Every array, in the order of computation."""
-
-        def made(step: str, k: int) -> dict[str, Slip]:
-            return {s.code: s for s in slips if step in s.steps and k in s.layers}
-
-        def layer_input(mistakes: dict[str, Slip], k: int) -> Scaled:
-            if "input_for_every_layer" in mistakes:
-                return A[0]
-            return Z[k - 1] if "preactivation_input" in mistakes else A[k]
-
-        problem, found = self.problem, {}
-        W, m, n = [Scaled.of(W) for W in problem.W], len(problem.W), problem.X.shape[1]
-        Z: list[Scaled] = []
-        A = [Scaled.of(problem.X)]
-        for k, f in enumerate(problem.f):
-            mistakes = made("z", k)
-            matrix = W[k].T if "missing_transpose" in mistakes else W[k]
-            Z.append(matrix @ layer_input(mistakes, k) + Scaled.of(problem.b[k]))
-            A.append(self._widened(Z[k].through(f.value), f))
+        W, n = [Scaled.of(W) for W in self.problem.W], self.problem.X.shape[1]
+        m, found = len(W), {}
+        Z, A = self._forward(slips) if any("z" in s.steps for s in slips) else self._right_forward
+        for k in range(m):
             found[Place("z", k)], found[Place("a", k)] = Z[k], A[k + 1]
+        if self.linked:
+            found[Place("a", m - 1)] = self.probabilities(A[m])
 
         upstream = self.loss_slope(A[m])
         for k in reversed(range(m)):
-            mistakes = made("delta", k)
-            delta = _scaled(self._delta(k, Z[k], A[k + 1], upstream, mistakes), mistakes)
-            found[Place("delta", k)] = delta = delta.widened(self.tiny)
+            made = _made(slips, "delta", k)
+            delta = _scaled(self._delta(k, Z[k], A[k + 1], upstream, made), made)
+            delta = delta.widened(self.tiny * n)
+            found[Place("delta", k)] = delta * (1 / n) if self.mean_delta else delta
 
-            mistakes = made("dW", k)
-            dW = _scaled(delta @ layer_input(mistakes, k).T * (1 / n), mistakes).widened(self.tiny)
-            found[Place("dW", k)] = dW.T if "transposed" in mistakes else dW
+            made = _made(slips, "dW", k)
+            dW = _scaled(delta @ _input(k, Z, A, made).T * (1 / n), made).widened(self.tiny)
+            found[Place("dW", k)] = dW.T if "transposed" in made else dW
             db = delta @ Scaled.of(np.full((n, 1), 1 / n))
-            found[Place("db", k)] = _scaled(db, made("db", k)).widened(self.tiny)
+            found[Place("db", k)] = _scaled(db, _made(slips, "db", k)).widened(self.tiny)
 
             if k:
-                mistakes, matrix = made("delta", k - 1), W[k]
-                if "stale_weights" in mistakes and dW.value.shape == matrix.value.shape:
-                    matrix = matrix + dW * -mistakes["stale_weights"].number
-                upstream = (matrix if "missing_transpose" in mistakes else matrix.T) @ delta
+                made, matrix = _made(slips, "delta", k - 1), W[k]
+                if "stale_weights" in made and dW.value.shape == matrix.value.shape:
+                    matrix = matrix + dW * -made["stale_weights"].number
+                upstream = (matrix if "missing_transpose" in made else matrix.T) @ delta
         return found
+
+    def _forward(self, slips: Sequence[Slip]) -> tuple[list[Scaled], list[Scaled]]:
+        Z: list[Scaled] = []
+        A = [Scaled.of(self.problem.X)]
+        for k, f in enumerate(self.problem.f):
+            made, W = _made(slips, "z", k), Scaled.of(self.problem.W[k])
+            product = (W.T if "missing_transpose" in made else W) @ _input(k, Z, A, made)
+            Z.append(product + Scaled.of(self.problem.b[k]))
+            reach = FLOAT32_RTOL if f.name in KINKED else RTOL  # rounding may carry z over a kink
+            A.append(self._widened(Z[k].through(f.value, reach), f))
+        return Z, A
+
+    @cached_property
+    def _right_forward(self) -> tuple[list[Scaled], list[Scaled]]:
+        return self._forward(())
 
     def loss_slope(self, a: Scaled) -> Scaled:
         """∂L/∂a, on the scale of |a| + |t| or its like."""
@@ -130,21 +137,21 @@ class Replay:
         return self._widened(Scaled(p, p * (1 + moved)), loss)
 
     def _delta(
-        self, k: int, z: Scaled, a: Scaled, upstream: Scaled, mistakes: dict[str, Slip]
+        self, k: int, z: Scaled, a: Scaled, upstream: Scaled, made: dict[str, Slip]
     ) -> Scaled:
         f = self.problem.f[k]
-        if "missing_derivative" in mistakes:
+        if "missing_derivative" in made:
             return upstream
-        if "activation_for_derivative" in mistakes:
+        if "activation_for_derivative" in made:
             return a * upstream
         if f.name in KINKED:
             G = Scaled.of(self.sides.get(k, f.slope(z.value)))
         else:
-            point = a if "derivative_at_activation" in mistakes else z
+            point = a if "derivative_at_activation" in made else z
             G = self._widened(point.through(f.slope), f)
-        if "extra_derivative" not in mistakes:
+        if "extra_derivative" not in made:
             return G * upstream
-        variant = mistakes["extra_derivative"].variant
+        variant = made["extra_derivative"].variant
         if variant == "twice":
             return G * G * upstream
         p = self.probabilities(a)
@@ -159,8 +166,18 @@ class Replay:
         return result.widened(self.tiny + self.slack * (rule.name in SATURATING))
 
 
-def _scaled(result: Scaled, mistakes: dict[str, Slip]) -> Scaled:
-    for slip in mistakes.values():
+def _made(slips: Sequence[Slip], step: str, k: int) -> dict[str, Slip]:
+    return {slip.code: slip for slip in slips if step in slip.steps and k in slip.layers}
+
+
+def _input(k: int, Z: list[Scaled], A: list[Scaled], made: dict[str, Slip]) -> Scaled:
+    if "input_for_every_layer" in made:
+        return A[0]
+    return Z[k - 1] if "preactivation_input" in made else A[k]
+
+
+def _scaled(result: Scaled, made: dict[str, Slip]) -> Scaled:
+    for slip in made.values():
         if slip.code in SCALING:
             result = result * slip.number
     return result

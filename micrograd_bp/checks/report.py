@@ -101,7 +101,9 @@ class Report:
     def _repr_html_(self) -> str:
         def cell(tag: str, text: str) -> str:
             alarm = ";font-weight:bold;color:#e5484d" if text.endswith("WRONG") else ""
-            return f'<{tag} style="text-align:left{alarm}">{escape(text)}</{tag}>'
+            return (
+                f'<{tag} style="text-align:left;padding-right:1.5em{alarm}">{escape(text)}</{tag}>'
+            )
 
         rows = "".join(
             f"<tr>{''.join(cell('td' if i else 'th', text) for text in row)}</tr>"

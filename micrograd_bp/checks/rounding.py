@@ -16,6 +16,8 @@ import numpy as np
 
 from ..data import Array
 
+RTOL = 1e-12
+FLOAT32_RTOL = 4e-6
 FLOOR = 1e-140  # the least scale: squares underflow not far below
 
 
@@ -42,18 +44,18 @@ class Scaled:
             return Scaled(self.value * other, self.scale * abs(other))
         scale = np.hypot(self.scale * other.value, self.value * other.scale)
         # The last term counts where both factors are no more than rounding errors.
-        return Scaled(self.value * other.value, scale + 1e-12 * self.scale * other.scale)
+        return Scaled(self.value * other.value, scale + RTOL * self.scale * other.scale)
 
     def __matmul__(self, other: Scaled) -> Scaled:
         inherited = self.scale**2 @ other.value**2 + self.value**2 @ other.scale**2
         own = np.abs(self.value) @ np.abs(other.value)
         return Scaled(self.value @ other.value, np.maximum(own, np.sqrt(inherited)))
 
-    def through(self, f: Callable[[Array], Array]) -> Scaled:
+    def through(self, f: Callable[[Array], Array], reach: float = RTOL) -> Scaled:
         """A continuous function of each entry, which passes on errors as steeply as it rises."""
-        value, step = f(self.value), 1e-12 * self.scale
+        value, step = f(self.value), reach * self.scale
         moved = np.maximum(abs(f(self.value + step) - value), abs(f(self.value - step) - value))
-        return Scaled(value, np.maximum(np.abs(value), moved / 1e-12))
+        return Scaled(value, np.maximum(np.abs(value), moved / reach))
 
     def widened(self, extra: Array | float) -> Scaled:
         return Scaled(self.value, self.scale + extra)
