@@ -123,6 +123,23 @@ def test_a_hand_written_step_shows_its_contribution(page, show):
     assert repr(a.grad) == "0"
 
 
+def test_a_jitted_call_shows_no_numbers_of_its_own(page, show):
+    def both(a, b):
+        return [a * b, a - b]
+
+    a, b = Value(2.0, label="a"), Value(3.0, label="b")
+    product, difference = bp.jit(both)(a, b)
+    show(product * difference)
+    assert page.locator("#n2 text").all_text_contents() == ["v1", "jit both"]
+    formulas = []
+    for _ in range(11):
+        page.keyboard.press("ArrowRight")
+        formulas += said(page, "formula")
+    assert formulas[:2] == ["v1 = jit both(a, b) = jit both(2, 3)", "v2 = v1[0] = 6"]
+    assert formulas[7:9] == ["∂v4/∂v3 = 6", "∂v4/∂v2 = −1"]
+    assert said(page, "counter", "upstream", "sum") == ["11 / 11", "…", "∂v4/∂b = −8"]
+
+
 def test_play_runs_to_the_end_and_pauses(page, show):
     page.clock.install(time=0)
     page.clock.pause_at(1)

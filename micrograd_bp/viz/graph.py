@@ -157,6 +157,8 @@ def _label(box: Box, scale: Scale, theme: Theme, precision: int) -> str:
     ]
     if box.kind == "hidden":
         return table(rows)
+    if not box.data:
+        return table([*rows, cell(font(box.op, theme.ink, 13))], cellpadding=4)
     finite = all(map(isfinite, box.data))
     data = font(_span(box.data, precision), theme.ink if finite else theme.alarm, bold=not finite)
     if box.kind == "constant":

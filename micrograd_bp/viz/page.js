@@ -10,7 +10,11 @@ const PAUSE = 1400; // milliseconds a step
 // The picture arrives as the last frame. A box's last texts are: "data", data, "grad", gradient.
 const boxes = new Map();
 for (const group of svg.querySelectorAll(".node:not(.constant)")) {
-  const [data, , grad] = [...group.querySelectorAll("text")].slice(-3);
+  const [data, caption, grad] = [...group.querySelectorAll("text")].slice(-3);
+  if (!grad || caption.textContent !== "grad") {
+    boxes.set(group.id, { group }); // a jitted call has no numbers
+    continue;
+  }
   const pill = grad.previousElementSibling;
   const { x, width } = pill.getBBox();
   for (const text of [data, grad]) {
@@ -31,6 +35,7 @@ let done = 0; // how many steps have been taken
 let timer = null;
 
 function paintGradient({ grad, pill }, text, [fill, ink]) {
+  if (!grad) return;
   grad.textContent = text;
   grad.style.fill = ink;
   pill.style.fill = fill;
@@ -49,9 +54,9 @@ function paint() {
     const target = box(step.box);
     const links = step.links.map((link) => byId(`e${link}`));
     if (step.phase === "forward") {
-      target.data.textContent = k < done ? target.number : "?";
+      if (target.data) target.data.textContent = k < done ? target.number : "?";
       for (const part of [target.group, ...links]) part.classList.toggle("waiting", k >= done);
-    } else if (k < done) {
+    } else if (k < done && step.grad) {
       const unfinished = terms(step.box).length < step.expected;
       paintGradient(target, step.grad + (unfinished ? " + …" : ""), step.colors);
       for (const link of links) link.classList.remove("unreached");
@@ -79,14 +84,16 @@ function narrate(step) {
     say.heading = "Forward";
   } else if (step.phase === "seed") {
     say.heading = "Backward: start at the result";
+  } else if (step.phase === "call") {
+    say.heading = "Backward: the jitted call collects the gradient of each output";
   } else {
     const { root, head, tail } = step.names;
     const got = terms(step.box);
     const added = got.map((term, k) => (k && term.startsWith("−") ? `(${term})` : term));
     const missing = step.expected - got.length;
     say.heading = `Backward: from ${head} to ${tail}`;
-    say.upstream = step.upstream;
-    say["upstream-name"] = `upstream ∂${root}/∂${head}`;
+    say.upstream = step.upstream ?? "…";
+    say["upstream-name"] = step.upstream ? `upstream ∂${root}/∂${head}` : "upstream: all outputs";
     say.local = step.local ?? "?";
     say["local-name"] = step.local ? `local ∂${head}/∂${tail}` : "local: kept inside the op";
     say.contribution = step.contribution;

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..engine import Value
 from .gradients import gradient
-from .survey import Survey, inputs, is_neuron
+from .survey import Survey, inputs, is_call, is_neuron
 from .text import counted, visible
 
 # Any other op of several operands has them numbered, so a new one is safe by default.
@@ -142,8 +142,8 @@ def _box(survey: Survey, group: Group) -> Box:
     last = group.shown[-1]
     kind = "parameter" if last in survey.places else "input"
     box = Box("result" if last._inputs or group.fold == "chain" else kind)
-    box.data = [node._data for node in group.shown]
-    box.grads = [gradient(node) for node in group.shown]
+    box.data = [node._data for node in group.shown if not is_call(node)]
+    box.grads = [gradient(node) for node in group.shown if not is_call(node)]
     box.alarm = survey.alarms.get(last, "")
     box.outlined = last is survey.root
     if group.fold == "chain":

@@ -11,7 +11,7 @@ from ..ops import chain
 from .gradients import scratch_gradients
 from .scene import Scene, is_infix, symbol
 from .style import Scale
-from .survey import alarms, inputs
+from .survey import alarms, inputs, is_call
 from .text import number
 
 Step = dict[str, Any]
@@ -39,7 +39,8 @@ def rewind(order: list[Value], scene: Scene) -> None:
     taken = {box.title for box in scene.boxes}
     names = (name for k in range(1, 2 * len(order) + 1) if (name := f"v{k}") not in taken)
     for node, box in zip(order, scene.boxes, strict=False):
-        box.data = [node._numbers[-1] if node._numbers else seen.get(node, node._data)]
+        if box.data:
+            box.data = [node._numbers[-1] if node._numbers else seen.get(node, node._data)]
         box.title = box.title or next(names)
 
 
@@ -63,7 +64,7 @@ def backward(order: list[Value], scene: Scene) -> list[Transfer]:
                 transfers.append(Transfer(k, upstream, local, gain, totals[child]))
         faults = alarms(order)
         for node, box in zip(order, scene.boxes, strict=False):
-            box.grads, box.alarm = [node.grad], faults.get(node, "")
+            box.grads, box.alarm = [node.grad] * len(box.data), faults.get(node, "")
     return transfers
 
 
@@ -95,14 +96,17 @@ def script(
             box = scene.boxes[link.tail]
             box.width = max(box.width, 7 * len(text(transfer.total)) + 26)
         tail, head = scene.boxes[link.tail].title, scene.boxes[link.head].title
+        where = {"box": link.tail, "from": link.head, "links": [transfer.link]}
+        if is_call(order[link.tail]):
+            formula = f"∂{top}/∂{head} = {text(transfer.upstream)}"
+            steps.append({"phase": "call", "formula": formula, **where})
+            continue
         steps.append(
             {
                 "phase": "backward",
-                "box": link.tail,
-                "from": link.head,
-                "links": [transfer.link],
+                **where,
                 "names": {"root": top, "head": head, "tail": tail},
-                "upstream": text(transfer.upstream),
+                "upstream": None if is_call(order[link.head]) else text(transfer.upstream),
                 "local": None if transfer.local is None else text(transfer.local),
                 "contribution": text(transfer.contribution),
                 "expected": expected[link.tail],
@@ -119,9 +123,11 @@ def _forward(node: Value, scene: Scene, k: int, links: list[int], precision: int
     numbers = list(node._numbers[: len(operands)]) or [box.data[0] for box in operands]
     figures = [number(x, precision) for x in numbers]
     names = [box.title or figure for box, figure in zip(operands, figures, strict=True)]
-    result = number(scene.boxes[k].data[0], precision)
-    sides = [scene.boxes[k].title, _spelt(node, names), _spelt(node, figures), result]
-    return " = ".join(dict.fromkeys(sides))
+    spelt = [_spelt(node, names), _spelt(node, figures)]
+    if any(map(is_call, inputs(node))):
+        spelt = [names[0] + symbol(node)]  # one output of the call, such as v1[0]
+    result = [number(x, precision) for x in scene.boxes[k].data]
+    return " = ".join(dict.fromkeys([scene.boxes[k].title, *spelt, *result]))
 
 
 def _spelt(node: Value, operands: list[str]) -> str:

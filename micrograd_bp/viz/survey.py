@@ -70,6 +70,11 @@ def is_activation(node: Value) -> bool:
     return node._rule.name in NAMES and isinstance(z := node._inputs[0], Value) and is_neuron(z)
 
 
+def is_call(node: Value) -> bool:
+    """The hub of a jitted call. Its numbers are placeholders: its outputs hold the real ones."""
+    return node._rule.partials is None and node._rule.symbol.startswith("jit ")
+
+
 def _places(model: Module) -> dict[Value, Place]:
     import numpy as np
 
