@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 from . import data
 from .data import Array
 from .engine import Value
-from .functions import Scalar, as_list, as_value, dot, maximum, minimum, softmax, where
+from .functions import Scalar, as_list, dot, maximum, minimum, softmax, where
 from .module import Module
 from .nn import Inputs
 
 __all__ = ["GRNN"]
 
 _LEAST_SIGMA, _MOST_SIGMA = 1e-100, 1e100  # well inside these, σ² and σ³ are still floats
+_HORIZON = 1e150  # from further off only the direction counts, so a query is drawn in to here
 
 
 class GRNN(Module):
@@ -81,7 +82,9 @@ class GRNN(Module):
         # range, the shared last term holds all that would overflow, or swamp the rows' differences.
         ranges = zip(x, self._X.min(axis=0).tolist(), self._X.max(axis=0).tolist(), strict=True)
         near = [minimum(maximum(xj, low), high) for xj, low, high in ranges]
-        far = [xj + (xj - q) for xj, q in zip(map(as_value, x), near, strict=True)]
+        beyond = [xj - q for xj, q in zip(x, near, strict=True)]
+        shrink = _HORIZON / maximum(_HORIZON, *map(abs, beyond))
+        far = [q + 2 * shrink * e for q, e in zip(near, beyond, strict=True)]
         gains = [-0.5 / (s * s) for s in as_list(self._sigma)]
         scores = []
         for row in self._X.tolist():
@@ -109,29 +112,32 @@ class GRNN(Module):
 
         if len(self._X) < 2:
             raise ValueError("fit leaves one row out at a time, so it needs at least 2, got 1")
-        spread, variance = self._X.std(axis=0), float(self._Y.var(axis=0).sum())
-        if not variance or not spread.any():  # every σ predicts the same
+        varies = np.ptp(self._X, axis=0) > 0
+        if not varies.any() or not np.ptp(self._Y, axis=0).any():  # every σ predicts the same
             return self
         numbered = np.column_stack([self._X, np.arange(len(self._X))])
         error = objective(_LeaveOneOut(self), numbered, self._Y, loss="squared_error")
+        negligible = 1e-20 * float(self._Y.var(axis=0).sum())
 
-        # On log σ and as a share of the variance, the search is the same in any units.
-        def relative_error(log_sigma: Array) -> tuple[float, Array]:
+        # With both as logarithms the search is the same in any units, and σ stays positive.
+        def log_error(log_sigma: Array) -> tuple[float, Array]:
             sigma = np.exp(log_sigma)
             value, slope = error(sigma)
-            return value / variance, slope * sigma / variance
+            return math.log(value / negligible + 1), slope * sigma / (value + negligible)
 
+        now, spread = np.log(np.atleast_1d(self.sigma)), self._X.std(axis=0)
+        typical = np.log(np.where(varies, spread, 1.0) if len(now) > 1 else [spread.max()])
+        limits = math.log(_LEAST_SIGMA) + 1, math.log(_MOST_SIGMA) - 1
+        low, high = np.clip([typical - 30, typical + 30], *limits)
         # Far from the data's spread the error is flat, so descent starts from the best of a scan.
-        now = np.log(np.atleast_1d(self.sigma))
-        typical = np.where(spread > 0, spread, 1.0) if len(now) > 1 else spread.max(keepdims=True)
-        starts = [now, *(np.log(typical / 2.0**k) for k in range(-1, 11))]
+        starts = np.clip([now, *(typical - k * math.log(2) for k in range(-1, 11))], low, high)
         found = minimize(
-            relative_error,
-            min(starts, key=lambda start: relative_error(start)[0]),
+            log_error,
+            min(starts, key=lambda start: log_error(start)[0]),
             jac=True,
             method="L-BFGS-B",
-            bounds=[(math.log(_LEAST_SIGMA) + 1, math.log(_MOST_SIGMA) - 1)] * len(now),
-            options={"maxiter": 200, "gtol": 1e-7},
+            bounds=np.column_stack([low, high]),
+            options={"maxiter": 200, "ftol": 1e-8},
         )
         self.set_vector(np.exp(found.x))
         return self

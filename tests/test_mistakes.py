@@ -217,6 +217,13 @@ def test_float32_that_lands_on_the_other_side_of_a_kink():
     assert not check(net, dW=[narrow["dW"][0] * np.float32(1.01), narrow["dW"][1]])
 
 
+def test_a_long_float32_sum_raises_no_alarm():
+    net = {**network([1, 2], rows=4000), "X": np.full((4000, 1), 0.3), "Y": np.ones((4000, 2))}
+    db = backprop(net, dtype=np.float32)["db"][0]
+    assert abs(db / backprop(net)["db"][0] - 1).max() > 1e-5
+    assert check(net, db=[db]) and not check(net, db=[db * np.float32(1.001)])
+
+
 def test_near_misses_suggest_a_tolerance_that_works():
     dW = backprop({**NET, "X": NET["X"].astype(np.float32)})["dW"]
     report = check(NET, dW=dW)

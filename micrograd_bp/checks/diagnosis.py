@@ -25,7 +25,8 @@ def check_answers(answers: Answers, problem: Problem, rtol: float | None, atol: 
     usual = FLOAT32_RTOL if answers.float32 else RTOL
     rtol = usual if rtol is None else rtol
     unit = max(rtol, usual)  # turns an absolute error into a scale
-    replay = Replay(problem, 4 * float(precision.eps) / unit, float(precision.tiny) / unit)
+    eps, tiny = float(precision.eps) / unit, float(precision.tiny) / unit
+    replay = Replay(problem, slack=8 * eps, tiny=tiny, drift=eps / 4)
     readings = list(_readings(answers, replay, Tolerance(rtol, atol)))
 
     passing = next((r for r in readings if not r.wrong), None)

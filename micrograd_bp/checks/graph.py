@@ -117,7 +117,7 @@ def _measure(model: MLP, problem: analytic.Problem) -> dict[Place, Array]:
     """Every array as the graph has it. One sample at a time, so memory stays small."""
     loss, params = losses.resolve(problem.loss.name), _parameters(model)
     n = problem.X.shape[1]
-    total, grads, per_sample = 0.0, np.zeros(len(params)), []
+    values, grads, per_sample = [], np.zeros(len(params)), []
     for x, t in zip(problem.X.T.tolist(), problem.T.T.tolist(), strict=True):
         if problem.loss.name == "cross_entropy" and max(t) == sum(t) == 1:
             t = [t.index(1)]  # training takes this path through the loss
@@ -128,10 +128,10 @@ def _measure(model: MLP, problem: analytic.Problem) -> dict[Place, Array]:
         per_sample.append(([v.data for v in z], a, gradient(loss(forward.a[-1], targets), z)))
         # A subclass may compute in a call what `forward` does not, and the call is what trains.
         root = loss(as_list(model([Value(number) for number in x])), targets)
-        total += root.data
+        values.append(root.data)
         grads += gradient(root, params)
 
-    found = {Place("loss"): np.array([[total / n]])}
+    found = {Place("loss"): np.array([[np.mean(values)]])}
     by_neuron = np.array(per_sample).transpose(1, 2, 0)
     for k, W in enumerate(problem.W):
         own, by_neuron = np.split(by_neuron, [len(W)], axis=1)

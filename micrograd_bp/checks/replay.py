@@ -59,14 +59,16 @@ SCALING = ("sign", "factor_two", "batch_sum", "output_mean")
 class Replay:
     """Runs one problem as often as asked.
 
-    `slack` widens the scales of saturating functions, whose textbook forms such as 1 − f² have
-    an absolute error. `tiny` widens them all, for underflow. `sides` holds the slopes to take in
-    place of ours for a function with a kink, by layer; the loss counts as one more layer.
+    Three numbers widen the scales: `slack` for saturating functions, whose textbook forms such
+    as 1 − f² have an absolute error; `tiny` for underflow; and `drift` for a running sum over the
+    samples, whose error can grow with their number. `sides` holds the slopes to take in place of
+    ours for a function with a kink, by layer; the loss counts as one more layer.
     """
 
     problem: analytic.Problem
     slack: float = 0.0
     tiny: float = 0.0
+    drift: float = 2.0**-54 / RTOL
     sides: dict[int, Array] = field(default_factory=dict)
     mean_delta: bool = False  # show δ / n, which is the derivative of the mean loss
     linked: bool = False  # show the probabilities as the last a, and not the logits
@@ -89,10 +91,10 @@ class Replay:
             found[Place("delta", k)] = delta * (1 / n) if self.mean_delta else delta
 
             made = _made(slips, "dW", k)
-            dW = _scaled(delta @ _input(k, Z, A, made).T * (1 / n), made).widened(self.tiny)
+            dW = _scaled(self._mean(delta, _input(k, Z, A, made)), made)
             found[Place("dW", k)] = dW.T if "transposed" in made else dW
-            db = delta @ Scaled.of(np.full((n, 1), 1 / n))
-            found[Place("db", k)] = _scaled(db, _made(slips, "db", k)).widened(self.tiny)
+            db = self._mean(delta, Scaled.of(np.ones((1, n))))
+            found[Place("db", k)] = _scaled(db, _made(slips, "db", k))
 
             if k:
                 made, matrix = _made(slips, "delta", k - 1), W[k]
@@ -161,6 +163,11 @@ class Replay:
         if variant == "sigmoid":
             p = self._widened(a.through(analytic.sigmoid), self.problem.loss)
         return G * p * (Scaled.of(np.ones(1)) + p * -1) * upstream
+
+    def _mean(self, delta: Scaled, a: Scaled) -> Scaled:
+        """(1/n) Δ Aᵀ."""
+        drift = self.drift * (np.abs(delta.value) @ np.abs(a.value).T)
+        return (delta @ a.T * (1 / len(a.value.T))).widened(drift + self.tiny)
 
     def _widened(self, result: Scaled, rule: analytic.Rule) -> Scaled:
         return result.widened(self.tiny + self.slack * (rule.name in SATURATING))
