@@ -126,7 +126,8 @@ def measure(workload):
 def report(workload, startup, steps):
     medians = {name: statistics.median(times) for name, times in steps.items()}
     print(
-        f"\n{workload.name}\n{'':14}{'µs a step':>12}{'quartiles':>22}{'÷ ours':>10}{'start-up, s':>13}"
+        f"\n{workload.name}\n"
+        f"{'':14}{'µs a step':>12}{'quartiles':>22}{'÷ ours':>10}{'start-up, s':>13}"
     )
     for name, times in steps.items():
         low, _, high = (1e6 * q for q in statistics.quantiles(times))

@@ -28,7 +28,7 @@ def simulate(rates, steps, start=(1.0, 1.0)):
 
 
 def census(rates):
-    return np.ravel(list(simulate(rates, 1000))[::25])
+    return np.ravel(list(simulate(rates, 400))[::10])
 
 
 @bp.jit
@@ -40,7 +40,7 @@ if __name__ == "__main__":
     truth = np.array([1.5, 1.0, 3.0, 1.0])
     counts = census(truth) + np.random.default_rng(0).normal(0, 0.1, 80)
     fit = least_squares(
-        bp.evaluate(residuals), [1.3, 1.2, 2.7, 0.9], jac=bp.jacobian(residuals), args=(counts,)
+        bp.evaluate(residuals), [1.0, 0.5, 2.0, 0.5], jac=bp.jacobian(residuals), args=(counts,)
     )
     print("true rates:  ", truth)
     print("fitted rates:", fit.x.round(2))

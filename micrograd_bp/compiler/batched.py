@@ -14,7 +14,7 @@ from .blame import defined_at, describe, raised_at
 from .graph import Graph
 from .machine import Machine
 from .passes import optimize
-from .reach import Dice
+from .reach import Before
 from .schedule import build
 from .tape import WIDTH, Ints, Region, Tape, padded
 from .trace import Trace, record
@@ -29,7 +29,7 @@ class RowPath:
     """The path that `row` takes through `fn`. Its sources are the row, `params`, and the rest."""
 
     def __init__(
-        self, fn: RowFunction, params: Sequence[Value], X: Array, Y: Array, row: int, dice: Dice
+        self, fn: RowFunction, params: Sequence[Value], X: Array, Y: Array, row: int, before: Before
     ) -> None:
         self.X, self.Y = X, Y
         self.inputs, self.params = X.shape[1] + Y.shape[1], len(params)
@@ -39,15 +39,13 @@ class RowPath:
             self.trace: Trace = record(
                 lambda: fn(cells[: X.shape[1]], cells[X.shape[1] :]), [*cells, *params], line
             )
-            if dice.rolled():
+            if before.rolled():
                 raise TraceError("it draws random numbers, which compiled code would freeze")
         except TraceError:
             raise
         except Exception as error:  # if the fault is the model's own, the eager run raises it
             problem = f"it raises {type(error).__name__} in a trace"
             raise TraceError(describe(raised_at(error, line), problem)) from error
-        finally:
-            dice.restore()
         if params and any(value._inputs for value in self.trace.captured):
             raise TraceError(
                 "it uses a Value that was computed before the call, whose own graph may lead to "
@@ -62,15 +60,20 @@ class RowPath:
             tape = _compiled(self.trace.graph, self.inputs, self.params, wide, careful)
             machine = Machine(tape, _lanes(tape, rows) if wide else 1)
             machine.use_rows(self.X, self.Y)
-            captured = machine.sources[self.inputs + self.params :]
-            machine.values[captured] = [value._data for value in self.trace.captured]
             self._machines[rows, careful] = machine
+            self.reread()
         return self._machines[rows, careful]
+
+    def reread(self) -> None:
+        """Give the machines the captured Values' data as it is now."""
+        numbers = np.array([value._data for value in self.trace.captured])
+        for machine in self._machines.values():
+            machine.values[machine.sources[self.inputs + self.params :]] = numbers
 
     def slots(self, machine: Machine) -> Ints:
         return machine.sources[self.inputs : self.inputs + self.params]
 
-    def run(self, theta: Array, rows: Ints, gradient: bool) -> tuple[Array, Array, Array]:
+    def run(self, theta: Array, rows: Ints, gradient: bool) -> tuple[Any, Array, Array]:
         """Which rows take this path, their outputs, and the gradient of their sum."""
         # A few sizes serve all, since the rows on a path vary from batch to batch.
         size = min(256, 1 << (len(rows) - 1).bit_length())
@@ -89,7 +92,7 @@ class RowPath:
 
 @lru_cache(maxsize=16)
 def _compiled(graph: Graph, inputs: int, params: int, wide: bool, careful: bool) -> Tape:
-    """A model is traced at every call, so that it is seen as it is; an equal graph skips the rest."""
+    """Each call traces the model, to see it as it is now. An equal graph skips the rest."""
     return build(optimize(graph), range(inputs, inputs + params), inputs * wide, careful)
 
 

@@ -85,7 +85,7 @@ class Jitted:
         def trace() -> Path:
             # As new leaves, x's entries come first, and the other Values and numbers in order.
             whole = Parts()
-            form = whole.form(((array(x) if x.ndim else Value(x), *args), {}))
+            form = whole.form(((array(x) if x.ndim else Value(x.item()), *args), {}))
 
             @functools.wraps(self._fn, updated=())
             def fn(*arguments: Any) -> Any:

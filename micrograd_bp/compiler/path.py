@@ -16,7 +16,7 @@ from ..ops import Op
 from .blame import Line, defined_at, describe, first_line_where, raised_at
 from .machine import Machine
 from .passes import optimize
-from .reach import Dice
+from .reach import Before
 from .schedule import build
 from .standins import Number, pinned
 from .structures import Form, Parts, rebuild
@@ -24,7 +24,7 @@ from .tape import Tape
 from .trace import Trace, record
 
 _RANDOM = (
-    "a random draw would be frozen into the compiled code. "
+    "a random draw, or a reading of the clock, would be frozen into the compiled code. "
     "Draw outside the function, and pass the numbers as arguments"
 )
 _CHANGED = "compiled code cannot repeat changing an argument. Change a copy, and return that"
@@ -64,15 +64,15 @@ class Path:
         args, kwargs = rebuild(form, list(parts.values), lambda kind: kind(next(numbers)))
         fn(*args, **kwargs)  # if the fault is the function's own, it is raised from here
         problem = (
-            f"this raises {type(failure).__name__} only in a trace, where a comparison of Values "
-            "is a stand-in. Wrap the comparison in bool(), or use bp.where"
+            f"this raises {failure!r} only in a trace, where arguments and comparisons are "
+            "stand-ins. Wrap a comparison in bool(), or move this step out of the function"
         )
         raise TraceError(describe(raised_at(failure, defined_at(fn)), problem)) from failure
 
     def _trace(self, fn: Any, form: Form, parts: Parts, pin: bool) -> Trace:
         values = [_stand_in(value) for value in parts.values]
         leaves = [Value(number) for number in parts.numbers]
-        dice, line = Dice(fn, *parts.objects), defined_at(fn)
+        before, line = Before(fn, *parts.objects), defined_at(fn)
 
         def arguments(traced: bool) -> Any:
             pairs = zip(leaves, parts.numbers, strict=True)
@@ -93,19 +93,20 @@ class Path:
 
         try:
             trace = record(run, [*values, *leaves], line)
+            steady = not before.may_vary or record(run, [*values, *leaves], line)[:2] == trace[:2]
         except Exception:
-            dice.restore()
+            before.restore()
             raise
-        if dice.rolled() or self._changed:
-            random = dice.rolled()
-            dice.restore()
-            if random or not parts.objects:  # an object is the caller's own: do not change it twice
-                args, kwargs = arguments(traced=False)
-                happened = dice.rolled if random else _watch(args, kwargs)
-                line = first_line_where(happened, lambda: fn(*args, **kwargs), line)
-                dice.restore()
-            raise TraceError(describe(line, _RANDOM if random else _CHANGED))
-        return trace
+        rolled = before.rolled()
+        if steady and not rolled and not self._changed:
+            return trace
+        before.restore()
+        if rolled or (self._changed and not parts.objects):  # an object is the caller's own
+            args, kwargs = arguments(traced=False)
+            happened = before.rolled if rolled else _watch(args, kwargs)
+            line = first_line_where(happened, lambda: fn(*args, **kwargs), line)
+            before.restore()
+        raise TraceError(describe(line, _CHANGED if self._changed else _RANDOM))
 
     def _outputs(self, result: Any, given: Parts, line: Line) -> list[Value]:
         parts = Parts()
@@ -139,7 +140,7 @@ class Path:
             except IndexError:  # the first call, or another thread is using it
                 machine = Machine(self._careful_tape if careful else self.tape)
             machine.values[machine.sources] = numbers
-            if not machine.forward():
+            if not machine.forward() and not careful:
                 outcomes = machine.results[self.tape.outputs :] != 0
                 failed = int(np.argmax(outcomes != self.tape.guards))
                 idle.append(machine)
@@ -222,8 +223,8 @@ def _watch(*structure: Any) -> Callable[[], bool]:
             [id(x) if type(x) is Number else repr(x) for x in parts.numbers],
         )
 
-    before = look()
-    return lambda: bool(look() != before)
+    first = look()
+    return lambda: bool(look() != first)
 
 
 def _holds_text(form: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What a function or a model can reach: above all, the random generators that it might draw from."""
+"""What a function or a model can reach, such as the random generators that it might draw from."""
 
 from __future__ import annotations
 
@@ -12,22 +12,29 @@ from typing import Any
 import numpy as np
 
 from ..engine import Value
+from ..module import Module
 from .blame import is_library
 
-_MOST_OBJECTS = 20_000  # nearest first, so a huge structure costs a bounded time
+# Data can be huge, so the search is bounded. It takes the nearest objects first.
+_MOST_OBJECTS, _MOST_ITEMS = 20_000, 500
 _ENDS = {float, int, str, bool, bytes, type(None), Value}
+# Names through which code can get numbers that no generator of ours accounts for.
+_ENTROPY = {"default_rng", "Random", "RandomState", "SystemRandom", "secrets", "urandom", "time"}
+_ENTROPY |= {"rand", "randn", "perf_counter", "now"}
 
 
 def reachable(*roots: object) -> Iterator[Any]:
-    """The roots' attributes, items, closures and the globals that their code names, at any depth."""
+    """The roots' attributes, items and closures, and the globals that their code names."""
     queue, seen = deque(roots), {id(root): root for root in roots}
-    while queue and len(seen) < _MOST_OBJECTS:
+    while queue:
         item = queue.popleft()
         yield item
-        for other in _references(item):
-            if type(other) not in _ENDS and id(other) not in seen:
-                seen[id(other)] = other
-                queue.append(other)
+        if len(seen) < _MOST_OBJECTS:
+            others = [other for other in _references(item) if type(other) not in _ENDS]
+            for other in others[:_MOST_ITEMS]:
+                if id(other) not in seen:
+                    seen[id(other)] = other
+                    queue.append(other)
 
 
 def held_values(root: object) -> list[Value]:
@@ -51,6 +58,8 @@ def _references(item: Any) -> list[Any]:
         return list(item.flat) if item.dtype == object else []
     if isinstance(item, np.random.Generator):
         return [item.bit_generator]
+    if type(item).__name__ == "Jitted":  # and not its tapes
+        return [item.__wrapped__]
     return [] if isinstance(item, (ModuleType, Value)) else gc.get_referents(item)
 
 
@@ -59,26 +68,33 @@ def _names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-class Dice:
-    """The global generators and those that `roots` can reach, as they are now."""
+class Before:
+    """The state that a trial run of `roots` could disturb: random generators, and Modules."""
 
     def __init__(self, *roots: object) -> None:
+        found = list(reachable(*roots))
         kinds = (random.Random, np.random.BitGenerator, np.random.RandomState)
-        found = [item for item in reachable(*roots) if isinstance(item, kinds)]
-        self.stateless = any(isinstance(item, random.SystemRandom) for item in found)
-        self._generators = [] if self.stateless else [random, np.random, *found]
-        self._states = [_state(generator) for generator in self._generators]
+        own = [x for x in found if isinstance(x, kinds) and not isinstance(x, random.SystemRandom)]
+        self._generators: list[Any] = [(g, _state(g)) for g in (random, np.random, *own)]
+        self._modules = [(x, dict(vars(x))) for x in found if isinstance(x, Module)]
+        code = (x for x in found if isinstance(x, FunctionType) and not is_library(x.__module__))
+        self.may_vary = any(isinstance(x, random.SystemRandom) for x in found) or any(
+            not _ENTROPY.isdisjoint(_names(function.__code__)) for function in code
+        )
 
     def rolled(self) -> bool:
-        pairs = zip(self._generators, self._states, strict=True)
-        return self.stateless or not all(_same(_state(g), state) for g, state in pairs)
+        """Whether a random number has been drawn."""
+        return not all(_same(_state(generator), state) for generator, state in self._generators)
 
     def restore(self) -> None:
-        for generator, state in zip(self._generators, self._states, strict=True):
+        for generator, state in self._generators:
             if isinstance(generator, np.random.BitGenerator):
                 generator.state = state
             else:
                 (getattr(generator, "setstate", None) or generator.set_state)(state)
+        for module, attributes in self._modules:
+            vars(module).clear()
+            vars(module).update(attributes)
 
 
 def _state(generator: Any) -> Any:

@@ -174,9 +174,9 @@ class _Scheduler:
         """Emit the blocks in which every left vector meets every right one. Returns their nodes."""
         by_right: dict[Vector, dict[Vector, Dot]] = defaultdict(dict)
         for dot in dots:
-            if len(dot.left) > 1 and self.layout.constants.get(dot.bias) == 0:
-                if self.nodes[dot.left[-1]] == ONE != self.nodes[dot.left[0]]:  # Σ w x + 1 × b
-                    dot = Dot(dot.node, dot.left[:-1], dot.right[:-1], dot.right[-1])
+            from_zero = len(dot.left) > 1 and self.layout.constants.get(dot.bias) == 0
+            if from_zero and self.nodes[dot.left[-1]] == ONE != self.nodes[dot.left[0]]:
+                dot = Dot(dot.node, dot.left[:-1], dot.right[:-1], dot.right[-1])  # Σ w x + 1 × b
             if dot.left and (not wide or self._is_narrow(dot.left)):
                 by_right[dot.right].setdefault(dot.left, dot)
         blocks: dict[tuple[Vector, ...], list[list[Dot]]] = defaultdict(list)

@@ -44,6 +44,9 @@ class Number(hooks.Traced):
             raise AttributeError(f"{type(self.number).__name__!r} object has no attribute {name!r}")
         return getattr(self.number if name in ("dtype", "ndim", "shape") else pinned(self), name)
 
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return type(self.number), (pinned(self),)
+
     def __neg__(self) -> Any:
         return _result("neg", -self.number, self)
 
@@ -95,7 +98,7 @@ def _result(name: str, answer: Any, *operands: Any) -> Any:
     if (
         type(answer) in BOOLS
         or not all(map(_is_exact, (answer, *plain)))
-        or (whole and name == "power")  # an int or a float, by the exponent's sign
+        or (name == "power" and not any(type(x) in FLOATS for x in plain))  # an int, or not?
     ):
         for x in operands:
             pinned(x)
@@ -148,4 +151,3 @@ for _function in (
     *(operator.index, operator.invert, operator.pos),
 ):
     setattr(Number, f"__{_function.__name__}__", _pinning(_function))
-Number.__reduce_ex__ = lambda self, _: (type(self.number), (pinned(self),))  # type: ignore[method-assign, assignment]

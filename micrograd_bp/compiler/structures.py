@@ -103,7 +103,7 @@ def rebuild(form: Form, values: list[Value], number: Callable[[Any], Any]) -> An
         return _array([number(form[2].type) for _ in range(int(np.prod(form[1])))], *form[1:])
     items = [rebuild(inner, values, number) for inner in form[2:]]
     if tag == "sequence":
-        return getattr(form[1], "_make", form[1])(items)
+        return form[1]._make(items) if hasattr(form[1], "_make") else form[1](items)
     if tag == "dict":
         return dict(zip(form[1], items, strict=True))
     if tag == "objects":
@@ -120,7 +120,7 @@ def _array(items: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
 
 def _fits_floats(array: Any) -> bool:
     if array.dtype.kind in "iu" and array.size:
-        return bool(-LARGEST_INT < int(array.min()) and int(array.max()) < LARGEST_INT)
+        return bool(int(array.min()) > -LARGEST_INT and int(array.max()) < LARGEST_INT)
     return bool(array.dtype.kind in "bf" and array.dtype.itemsize <= 8)
 
 

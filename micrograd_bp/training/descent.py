@@ -42,14 +42,20 @@ def parameters(model: Any, optimizer: Any) -> list[Value]:
 
 
 class Descent:
-    """`state` is always that after a whole, finite step. `save` puts it into the model."""
+    """`state` is always that after a whole, finite step. Leaving a `with` block saves it."""
 
     def __init__(self, rows: Rows, optimizer: Any, batch: int) -> None:
         self.rows, self.optimizer, self.batch = rows, optimizer, batch
         self.ours = is_ours(optimizer)
         self.per_epoch = -(-len(rows.X) // batch)
-        self._stride = 1
+        self._stride, self._unsaved = 1, False
         self.load()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.save()
 
     def load(self) -> None:
         theta = np.array([p.data for p in self.rows.params], dtype=float)
@@ -57,14 +63,16 @@ class Descent:
         self.state = State(theta, *moments)
 
     def save(self) -> None:
-        for p, number in zip(self.rows.params, self.state.theta.tolist(), strict=True):
-            p.data = number
-        if self.ours:
-            self.optimizer._moments = self.state[1:]
+        if self._unsaved:  # or it would undo what a callback did before raising
+            for p, number in zip(self.rows.params, self.state.theta.tolist(), strict=True):
+                p.data = number
+            if self.ours:
+                self.optimizer._moments = self.state[1:]
+            self._unsaved = False
 
     def epochs(self, orders: Ints, first_epoch: int) -> Iterator[list[float]]:
         """Train for one epoch on each row of `orders`, yielding the mean losses as epochs end."""
-        losses = np.zeros(len(orders))
+        losses, self._unsaved = np.zeros(len(orders)), True
         step, last = 0, len(orders) * self.per_epoch
         while step < last:
             taken = self._natively(orders, range(step, min(step + self._stride, last)), losses)
@@ -117,6 +125,8 @@ class Descent:
 
     def _foreign_step(self, grad: Array) -> State:
         params = self.rows.params
+        if hasattr(self.optimizer, "zero_grad"):
+            self.optimizer.zero_grad()
         for p, number in zip(params, grad.tolist(), strict=True):
             p.grad = number
         self.optimizer.step()

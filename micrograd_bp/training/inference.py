@@ -35,14 +35,15 @@ def objective(
     if len(set(params)) < len(params):
         raise ValueError("parameters() lists a Value twice, so theta would be ambiguous")
     rows = Rows(problem.row_loss(model, loss), params, X, Y, Mode(jit))
-    every, lock = np.arange(len(X)), threading.Lock()
+    lock = threading.Lock()
 
     def loss_and_gradient(theta: ArrayLike) -> tuple[float, Array]:
         theta = np.asarray(theta, dtype=float)
         if theta.shape != (len(params),):
             raise ValueError(f"theta must have shape {(len(params),)}, got {theta.shape}")
         with lock:
-            total, grad = rows.total(theta, every)
-        return total / len(every), grad / len(every)
+            for path in rows.paths:
+                path.reread()
+            return rows.mean(theta)
 
     return loss_and_gradient

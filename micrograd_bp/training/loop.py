@@ -49,6 +49,7 @@ def train(
         raise TypeError(f"callback must be a function of (epoch, history), got {callback!r}")
     params, fn, mode = parameters(model, optimizer), problem.row_loss(model, loss), Mode(jit)
     rows = Rows(fn, params, *problem.samples(model, X, Y, loss), mode)
+    problem.check_dependence(model, fn, params, rows.X[0], rows.Y[0])
     held_out = (
         None if validation is None else Rows(fn, params, *_pair(model, validation, loss), mode)
     )
@@ -56,33 +57,27 @@ def train(
     batch = size if batch_size is None else min(count("batch_size", batch_size), size)
 
     descent, history = Descent(rows, optimizer, batch), History()
+    shuffler = rng if shuffle and batch < size else None
     block = 1 if held_out or callback else max(1, _ROWS_PER_BLOCK // size)
-    with _progress(progress, epochs) as show:
+    with descent, _progress(progress, epochs) as show:
         for first in range(0, epochs, block):
-            orders = _orders(
-                size, min(block, epochs - first), rng if shuffle and batch < size else None
-            )
-            try:
-                for losses in descent.epochs(orders, first):
-                    history.loss += losses
-                    show(history)
-                if held_out:
-                    every = np.arange(len(held_out.X))
-                    total, _ = held_out.total(descent.state.theta, every, with_gradient=False)
-                    history.validation_loss.append(total / len(every))
-                    show(history)
-            except BaseException:
-                descent.save()
-                raise
+            for losses in descent.epochs(
+                _orders(size, min(block, epochs - first), shuffler), first
+            ):
+                history.loss += losses
+                show(history)
+            if held_out:
+                history.validation_loss.append(held_out.mean(descent.state.theta, False)[0])
+                show(history)
             if callback:
                 descent.save()
-                if callback(first, history):
-                    return history
+                verdict = callback(first, history)
+                if isinstance(verdict, (bool, np.bool_)) and verdict:
+                    break
                 # It may have changed the weights, the model, or what the loss captures.
                 descent.load()
                 for each in filter(None, (rows, held_out)):
                     each.forget()
-    descent.save()
     return history
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import data
-from ..compiler.reach import Dice
+from ..compiler.reach import Before
 from ..data import Array
 from ..engine import Value, topological
 from ..functions import as_list, as_value
 from ..grnn import GRNN
 from ..losses import Loss, name_of, resolve
-from ..nn import MLP, Layer, Neuron
+from ..nn import MLP, Layer, Module, Neuron
 from ..scalars import is_number
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 def outputs_of(model: Any, x: list[Value]) -> list[Value]:
     result = model(x)
-    outputs = as_list(result) if result is not None else [result]
+    outputs: list[Any] = as_list(result) if result is not None else [result]
     for y in outputs:
         if not isinstance(y, Value) and not is_number(y):
             raise TypeError(f"a model must return a Value or a flat list of them, got {y!r}")
@@ -58,6 +59,17 @@ def samples(model: Any, X: Any, Y: Any, loss: Loss) -> tuple[Array, Array]:
     return X, data.targets(Y, len(X), outputs, name)
 
 
+def check_dependence(model: Any, fn: RowFunction, params: list[Value], x: Array, t: Array) -> None:
+    """Catch an optimizer made for another model, which would train nothing and say nothing."""
+    if isinstance(model, Module) and set(params).isdisjoint(model.parameters()):
+        _, (loss,) = _probe(partial(fn, t=[Value(cell) for cell in t.tolist()]), x)  # type: ignore[call-arg]
+        if set(params).isdisjoint(topological(loss)):
+            raise ValueError(
+                "the loss depends on none of the optimizer's parameters. "
+                "Make the optimizer from this model's parameters()"
+            )
+
+
 def _widths(model: Any) -> tuple[int | None, int | None]:
     """The numbers of inputs and outputs, where they are known without a run."""
     call = type(model).__call__
@@ -71,11 +83,11 @@ def _widths(model: Any) -> tuple[int | None, int | None]:
 
 
 def _probe(model: Any, row: Array) -> tuple[list[Value], list[Value]]:
-    dice, x = Dice(model), [Value(cell) for cell in row.tolist()]
+    before, x = Before(model), [Value(cell) for cell in row.tolist()]
     try:
         return x, outputs_of(model, list(x))
     finally:
-        dice.restore()
+        before.restore()
 
 
 def _has_one_input(model: Any, cells: Array) -> bool:

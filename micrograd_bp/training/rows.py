@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiler.blame import describe, user_depth
-from ..compiler.reach import Dice
+from ..compiler.reach import Before
 from ..data import Array
 from ..derivatives import gradient
 from ..engine import Value
@@ -75,6 +75,10 @@ class Rows:
         assert table is not None
         return table
 
+    def mean(self, theta: Array, with_gradient: bool = True) -> tuple[float, Array]:
+        total, grad = self.total(theta, np.arange(len(self.X)), with_gradient)
+        return total / len(self.X), grad / len(self.X)
+
     def total(self, theta: Array, rows: Ints, with_gradient: bool = True) -> tuple[float, Array]:
         """The sum of `fn`'s one output over `rows`, and the gradient of that sum."""
         total, grad = 0.0, np.zeros(len(theta))
@@ -130,15 +134,15 @@ class Rows:
             return False
         from ..compiler.batched import RowPath  # Numba is loaded only if it is needed
 
+        before = Before(self.fn)
         try:
             with holding(self.params, theta):
-                dice = Dice(self.fn)
-                path = RowPath(self.fn, self.params, self.X, self.Y, row, dice)
+                path = RowPath(self.fn, self.params, self.X, self.Y, row, before)
                 if not self._steady:
-                    again = RowPath(self.fn, self.params, self.X, self.Y, row, dice)
-                    if again.trace.graph != path.trace.graph:
+                    again = RowPath(self.fn, self.params, self.X, self.Y, row, before)
+                    if again.trace[:2] != path.trace[:2]:
                         raise TraceError("its graph differs from one run to the next")
-                    self._steady, path = True, again
+                    self._steady = True
             if any(path.trace[:2] == known.trace[:2] for known in self.paths):
                 return False
             if len(self.paths) == MAX_PATHS:
@@ -152,6 +156,7 @@ class Rows:
         else:
             self.paths.append(path)
             return True
+        before.restore()
         if fault.__cause__:  # a fault of the model's own is raised from here, with no warning
             next(self._eager(theta, np.array([row]), False))
         self.mode.give_up(fault)
@@ -161,11 +166,11 @@ class Rows:
 @contextmanager
 def holding(params: Sequence[Value], theta: Array) -> Iterator[None]:
     """Give `params` the numbers `theta` for a while."""
-    before = [p._data for p in params]
+    own = [p._data for p in params]
     try:
         for p, number in zip(params, theta.tolist(), strict=True):
             p._data = number
         yield
     finally:
-        for p, number in zip(params, before, strict=True):
+        for p, number in zip(params, own, strict=True):
             p._data = number

@@ -290,7 +290,6 @@ def kernel(write: Callable[..., Any]) -> Any:
         return types.int64(*(a if a == types.float64 else types.int64 for a in args)), codegen
 
     context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    typer.__signature__ = inspect.Signature(
-        [context, *inspect.signature(write).parameters.values()]
-    )  # type: ignore[attr-defined]
+    parameters = inspect.signature(write).parameters.values()
+    vars(typer)["__signature__"] = inspect.Signature([context, *parameters])
     return intrinsic(typer)

@@ -53,7 +53,7 @@ class Frame:
     def instruction(self, number: Reg) -> Any:
         """An Instruction of registers, with offsets into `values` for its slots."""
         size = len(Instruction._fields)
-        return Instruction(*(self.code[number * size + k] for k in range(size)))  # type: ignore[arg-type]
+        return Instruction(*(self.code[number * size + k] for k in range(size)))
 
     def lanes_of(self, step: Any) -> Reg:
         return select(step.wide != 0, self.lanes, 1)

@@ -21,7 +21,8 @@ class _Sweep:
     def __init__(self, frame: Frame, step: Any, wide: int) -> None:
         self.frame, self.step, self.wide = frame, step, wide
         self.values, self.grads, self.index = frame.values, frame.grads, frame.index
-        self.width, self.size = (WIDTH, frame.lanes) if wide else (1, 1)
+        self.width = WIDTH if wide else 1
+        self.size: Any = frame.lanes if wide else 1  # of a slot
 
     def results(self) -> Iterator[tuple[Reg, Reg]]:
         """Each result's number and offset."""

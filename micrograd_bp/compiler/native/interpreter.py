@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
@@ -30,8 +30,13 @@ from .rows import check_guards, clear, load_rows, report, seed, seed_outputs, up
 
 FORWARD, BACKWARD, PREDICT, GRADIENT, TRAIN = range(5)
 
-# Nothing here allocates, so Numba's reference counting is left out.
-_native = numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+_Function = TypeVar("_Function")
+
+
+def _native(function: _Function) -> _Function:
+    # Nothing here allocates, so Numba's reference counting is left out.
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(**options)(function))
 
 
 @_native
@@ -77,7 +82,7 @@ def _backward(address: int, code: Any) -> None:
 
 
 def _entry(sources: str) -> Any:
-    def run(frames: Any, code: Any, job: int, start: int, stop: int) -> int:
+    def run(frames: Any, code: Any, job: int, start: int, stop: int) -> Any:
         """Do `job`, and return how many rows failed a guard.
 
         FORWARD and BACKWARD work on the values in place. PREDICT and GRADIENT take the entries of

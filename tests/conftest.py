@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    """Tests that need a browser, PyTorch or Jupyter skip without them, but never in CI."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("MICROGRAD_BP_NO_SKIPS") and reporter.stats.get("skipped"):
+        reporter.write_line("\nMICROGRAD_BP_NO_SKIPS is set, and a test was skipped", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
