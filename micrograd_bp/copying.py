@@ -38,7 +38,7 @@ def reduce(node: Value) -> tuple[Any, ...]:
     from .engine import topological  # the engine imports this module
 
     if trace := recorder():  # a copy would keep this call's number for ever
-        trace.refuse("read")
+        trace.refuse("unseen")
     rule = node._rule
     if rule.push is not None:
         raise TypeError(

@@ -133,18 +133,14 @@ log1p = define(
 log2 = define("log2", math.log2, lambda x, y: (div(1 / math.log(2.0), x),), edge=_log_edge)
 log10 = define("log10", math.log10, lambda x, y: (div(1 / math.log(10.0), x),), edge=_log_edge)
 
-# Trigonometry. Dividing twice by the hypotenuse avoids a square that could overflow.
+# Trigonometry
 sin = define("sin", math.sin, lambda x, y: (cos(x),), edge=_undefined)
 cos = define("cos", math.cos, lambda x, y: (-sin(x),), edge=_undefined)
 tan = define("tan", math.tan, lambda x, y: (1.0 + y * y,), edge=_undefined)
 arcsin = define("arcsin", math.asin, lambda x, y: (div(1.0, sqrt(cosquare(x))),), edge=_undefined)
 arccos = define("arccos", math.acos, lambda x, y: (div(-1.0, sqrt(cosquare(x))),), edge=_undefined)
-arctan = define("arctan", math.atan, lambda x, y: (div(div(1.0, hypot(1.0, x)), hypot(1.0, x)),))
-arctan2 = define(
-    "arctan2",
-    math.atan2,
-    lambda a, b, y: (div(div(b, hypot(a, b)), hypot(a, b)), -div(div(a, hypot(a, b)), hypot(a, b))),
-)
+arctan = define("arctan", math.atan, lambda x, y: (inverse(1.0, x),))
+arctan2 = define("arctan2", math.atan2, lambda a, b, y: (inverse(b, a), -inverse(a, b)))
 sinh = define("sinh", math.sinh, lambda x, y: (cosh(x),), edge=lambda x: math.copysign(inf, x))
 cosh = define("cosh", math.cosh, lambda x, y: (sinh(x),), edge=_overflow)
 erf = define("erf", math.erf, lambda x, y: (2 / math.sqrt(math.pi) * exp(-(x * x)),))
@@ -194,9 +190,20 @@ def _sech2(x: float) -> float:
     return 4.0 * small / ((1.0 + small) * (1.0 + small))
 
 
+def _inverse(a: float, b: float) -> float:
+    """a / (a² + b²), the real part of 1 / (a + bi), with no square that could overflow."""
+    length = math.hypot(a, b)
+    return 0.0 if length == math.inf else div(div(a, length), length)
+
+
+def _inverse_partials(a: float, b: float, y: float) -> tuple[float, float]:
+    other = inverse(b, a)
+    return other * other - y * y, -2.0 * y * other
+
+
+inverse = define("inverse", _inverse, _inverse_partials)
 sech2 = define("sech2", _sech2, lambda x, y: (-2.0 * y * tanh(x),))
 cosquare = define("cosquare", lambda x: (1.0 - x) * (1.0 + x), lambda x, y: (-2.0 * x,))
-hypot = define("hypot", math.hypot, lambda a, b, y: (div(a, y), div(b, y)))
 identity = define("identity", lambda x: x, lambda x, y: (1.0,))
 detach = define("detach", lambda x: x, lambda x, y: (0.0,))
 # The chain rule's product: 0 times anything is 0, so an unselected branch leaks no NaN.
@@ -232,8 +239,8 @@ def _logsumexp_partials(*xs: float) -> Sequence[float]:
     # A lone leader's weight is the constant 1: as exp(x − x) its derivative would cancel.
     alone = eq(sum(eq(x, top) for x in xs[:-1]), 1.0)
     weights = [where(alone * eq(x, top), 1.0, exp(x - top)) for x in xs[:-1]]
-    total = sum(weights)
-    return [div(weight, total) for weight in weights]
+    share = div(1.0, sum(weights))
+    return [chain(weight, share) for weight in weights]
 
 
 dot = define("dot", _dot, _dot_partials)
