@@ -123,7 +123,9 @@ def _gradient_graph(root: Value, wrt: Sequence[Value]) -> list[Value]:
     depends = set(wrt)
     order = topological(root, set(wrt))
     for node in order:
-        if any(isinstance(child, Value) and child in depends for child in node._inputs):
+        # A hand-written step that names no inputs could reach anything.
+        unknown = node._rule.push and not node._inputs
+        if unknown or any(isinstance(x, Value) and x in depends for x in node._inputs):
             depends.add(node)
     grads: dict[Value, Scalar] = {root: 1.0}
     for node in reversed(order):

@@ -156,6 +156,17 @@ def test_a_hand_written_derivative_works_once_and_then_raises():
     assert bp.grad(lambda a: bp.grad(lambda y: cube_by_hand(a) * y)(1.0))(2.0) == 12
 
 
+def test_a_hand_written_step_that_names_no_inputs_raises_too():
+    def square(x):
+        out = Value(x.data**2)
+        out._backward = lambda: setattr(x, "grad", x.grad + 2 * x.data * out.grad)
+        return out
+
+    assert bp.grad(square)(3.0) == 6
+    with pytest.raises(NotImplementedError, match="hand-written"):
+        bp.hessian(square)(3.0)
+
+
 def test_an_exception_leaves_no_state_behind():
     with pytest.raises(TypeError, match="cut its gradient"):
         bp.hessian(math.exp)(1.0)
