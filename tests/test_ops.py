@@ -46,7 +46,8 @@ def native(derivative, fn, example):
     traced = []
 
     def watched(x):
-        assert not traced
+        if traced:
+            raise AssertionError("the compiled path ran the Python again")
         return fn(x)
 
     run = derivative(bp.jit(watched))
