@@ -79,6 +79,7 @@ def workloads():
     yield Workload("gradient through 1,000 RK4 steps", 1.3, 1, rk4)
     transformer = {
         OURS: programs.transformer_ours,
+        f"{OURS} jit": programs.transformer_ours_from_python,
         "JAX": programs.transformer_jax,
         "PyTorch": programs.transformer_torch,
     }
@@ -127,15 +128,15 @@ def report(workload, startup, steps):
     medians = {name: statistics.median(times) for name, times in steps.items()}
     print(
         f"\n{workload.name}\n"
-        f"{'':14}{'µs a step':>12}{'quartiles':>22}{'÷ ours':>10}{'start-up, s':>13}"
+        f"{'':17}{'µs a step':>14}{'quartiles':>30}{'÷ ours':>12}{'start-up, s':>13}"
     )
     for name, times in steps.items():
         low, _, high = (1e6 * q for q in statistics.quantiles(times))
         print(
-            f"{name:14}{1e6 * medians[name]:12,.2f}{f'{low:,.2f} – {high:,.2f}':>22}"
-            f"{medians[name] / medians[OURS]:10,.2f}{startup[name]:13.2f}"
+            f"{name:17}{1e6 * medians[name]:14,.2f}{f'{low:,.2f} – {high:,.2f}':>30}"
+            f"{medians[name] / medians[OURS]:12,.2f}{startup[name]:13.2f}"
         )
-    best = min((name for name in medians if name != OURS), key=medians.get)
+    best = min((name for name in medians if OURS not in name), key=medians.get)
     ratio = medians[best] / medians[OURS]
     verdict = "met" if ratio >= workload.target else "MISSED"
     print(f"{ratio:.2f} times the speed of {best}; target {workload.target}: {verdict}", flush=True)

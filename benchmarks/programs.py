@@ -62,7 +62,7 @@ def rk4_ours():
 def rk4_casadi():
     rates, point = casadi.SX.sym("rates", 4), RATES.copy()
     gradient = casadi.gradient(final_population(casadi.vertsplit(rates)), rates)
-    call, output = buffered(casadi.Function("gradient", [rates], [gradient]), point)
+    call, output = buffered(casadi.Function("gradient", [rates], [gradient], {"cse": True}), point)
 
     def at(theta):
         point[:] = theta
@@ -143,6 +143,28 @@ def matrices(theta):
 
 
 def transformer_ours():
+    """Through train, which is to us what a loop within jit is to JAX."""
+    model = bp.Module()
+    model.theta = bp.array(THETA)
+    weights, optimizer = matrices(model.theta), bp.SGD(model.parameters(), LR)
+
+    def run(steps):
+        model.set_vector(THETA)
+        bp.train(
+            lambda tokens: tokens,
+            [TOKENS],
+            [SHARES],
+            optimizer,
+            loss=lambda tokens, shares: transformer.word_loss(weights, tokens, shares),
+            epochs=steps,
+            progress=False,
+        )
+        return model.get_vector()
+
+    return run
+
+
+def transformer_ours_from_python():
     gradient = bp.grad(bp.jit(lambda theta, *word: transformer.word_loss(matrices(theta), *word)))
     return descent(THETA, lambda theta: gradient(theta, TOKENS, SHARES))
 

@@ -31,18 +31,24 @@ def logsumexp(xs: Iterable[Scalar]) -> Value:
 
 def softmax(xs: Iterable[Scalar]) -> list[Value]:
     """exp(xᵢ) / Σ exp(xⱼ), without overflow."""
-    return [x.exp() for x in log_softmax(xs)]
+    weights = [x.exp() for x in _shifted(xs)]
+    total = dot([1.0] * len(weights), weights)
+    return [weight / total for weight in weights]
 
 
 def log_softmax(xs: Iterable[Scalar]) -> list[Value]:
-    values = [as_value(x) for x in _some("softmax", xs)]
-    top = maximum(*values)
-    # A lone leader's shifted score is the constant 0: as x − x, its gradient would cancel.
-    leads = [x >= top for x in values]
-    alone = sum(leads) == 1
-    shifted = [where(lead & alone, 0.0, x - top) for x, lead in zip(values, leads, strict=True)]
+    shifted = _shifted(xs)
     total = logsumexp(shifted)
     return [x - total for x in shifted]
+
+
+def _shifted(xs: Iterable[Scalar]) -> list[Value]:
+    """Scores less their maximum. A lone leader's is the constant 0: x − x would cancel."""
+    values = [as_value(x) for x in _some("softmax", xs)]
+    top = maximum(*values)
+    leads = [x >= top for x in values]
+    alone = sum(leads) == 1
+    return [where(lead & alone, 0.0, x - top) for x, lead in zip(values, leads, strict=True)]
 
 
 def maximum(*xs: Scalar) -> Value:

@@ -197,7 +197,7 @@ NUMBER_USES = [
     lambda n: (n > 1, n != 2, not n, ~(n > 1), (n > 1) + (n > 0)),
     lambda n: f"{n:.2f} {n}",
     lambda n: np.linalg.solve(np.array([[n, 1.0], [2.0, 7.0]]), [1.0, 1.0]).tolist(),
-    lambda n: np.float64((np.arange(3) * n)[1:].sum()),
+    lambda n: np.float64((np.arange(3) * n)[2]),
     lambda n: (V(n) * 2).detach() + copy.deepcopy(n),
 ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class RowPath:
             held = table[:, -1] != 0
             outputs, grad = table[held, :-1], machine.grads[slots]
             finite = np.isfinite(outputs).all() and np.isfinite(grad).all()
-            if finite or not machine.tape.multiplies_matrices:
+            if finite or not machine.tape.needs_care:
                 break
         return held, outputs, grad
 

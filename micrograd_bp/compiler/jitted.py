@@ -97,13 +97,13 @@ class Jitted:
             count = machine.tape.outputs
             if job == "evaluate":
                 return _outputs(machine)
-            rows, wrt = [machine.results[:count]], machine.sources[:size]
+            answer = np.empty(count * (1 + size))
+            answer[:count] = machine.results[:count]
             for k in range(count):
                 if count > 1:
                     machine.seeds[:] = np.arange(count) == k
-                machine.backward()
-                rows.append(machine.grads[wrt])
-            return np.concatenate(rows)
+                answer[count + k * size : count + (k + 1) * size] = machine.backward()[:size]
+            return answer
 
         found = self._run(key, given, derivatives, trace)
         if not found:

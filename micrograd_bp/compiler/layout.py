@@ -10,7 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .clearing import plan_clearing
 from .graph import SOURCE, Graph, number_of
+from .passes import drop_dead
 from .tape import SLOT_FIELDS, WIDTH, Instruction, Kind, Region, Tape, padded
 
 _SHIFT = 40  # a place is its region, shifted by this, plus its offset there
@@ -18,8 +20,12 @@ _UNPLACED = -1
 
 
 class Layout:
-    def __init__(self, graph: Graph, active: list[bool], wide: list[bool]) -> None:
-        self.graph, self.active, self.wide = graph, active, wide
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.ends = [*graph.outputs, *(node for node, _ in graph.guards)]
+        self.uses = drop_dead(list(graph.nodes), self.ends)
+        self.active = [False] * len(graph.nodes)  # whether a node needs a gradient
+        self.wide = [False] * len(graph.nodes)
         self.place = [_UNPLACED] * len(graph.nodes)
         self.filled = [0] * len(Region)
         self.code: list[Instruction] = []
@@ -31,6 +37,23 @@ class Layout:
         }
         self._scalar_run: list[int] = []
         self._copies: dict[tuple[tuple[int, ...], bool], int] = {}
+        self._tables: dict[tuple[int, ...], int] = {}
+
+    def any_active(self, nodes: Sequence[int]) -> bool:
+        return any(map(self.active.__getitem__, nodes))
+
+    def any_wide(self, nodes: Sequence[int]) -> bool:
+        return any(map(self.wide.__getitem__, nodes))
+
+    def bits(self, args: Sequence[int]) -> int:
+        """A bit for each operand that needs a gradient."""
+        return sum([self.active[arg] << k for k, arg in enumerate(args)])
+
+    def in_a_row(self, nodes: Sequence[int]) -> bool:
+        """Whether `nodes` lie in consecutive slots already."""
+        start = self.place[nodes[0]]
+        places = map(self.place.__getitem__, nodes)
+        return start != _UNPLACED and list(places) == list(range(start, start + len(nodes)))
 
     def fresh(self, count: int, wide: bool = False, active: bool = False) -> range:
         """New nodes, for scratch space and copies."""
@@ -67,16 +90,30 @@ class Layout:
         self.index += nodes
         return len(self.index) - len(nodes)
 
+    def table(self, nodes: tuple[int, ...]) -> int:
+        """As `listed`, but once for each table."""
+        if nodes not in self._tables:
+            self._tables[nodes] = self.listed(nodes)
+        return self._tables[nodes]
+
+    def spanned(self, lists: Sequence[Sequence[int]]) -> int:
+        """Append several lists to the index, and return where their bounds start in the spans."""
+        self.spans += [*map(self.listed, lists), len(self.index)]
+        return len(self.spans) - len(lists) - 1
+
     def gather(self, out: Sequence[int], nodes: Sequence[int]) -> int:
         """Place `out` as a block, filled from `nodes`."""
-        active = any(self.active[node] for node in nodes)
-        first = self.allot(out)
-        self.emit(
-            Instruction(
-                Kind.GATHER, self.wide[first], active, first, n=len(out), at=self.listed(nodes)
-            )
-        )
+        first, at = self.allot(out), self.listed([*nodes, *[nodes[-1]] * (-len(nodes) % WIDTH)])
+        active = self.any_active(nodes)
+        self.emit(Instruction(Kind.GATHER, self.wide[first], active, first, n=len(out), at=at))
         return first
+
+    def widened(self, lists: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+        """The lists, with each narrow node replaced by a wide copy."""
+        narrow = list(dict.fromkeys(n for nodes in lists for n in nodes if not self.wide[n]))
+        first = self.block(narrow, wide=True) if narrow else 0
+        copy = {node: k for k, node in enumerate(narrow, first)}
+        return [[copy.get(node, node) for node in nodes] for nodes in lists]
 
     def needs_copy(self, nodes: Sequence[int], wide: bool) -> bool:
         """Whether `block` would have to gather these nodes at every run."""
@@ -84,9 +121,8 @@ class Layout:
             return False
         if any(self.wide[node] != wide for node in nodes):
             return True
-        start = self.place[nodes[0]]
-        if start != _UNPLACED:
-            return any(self.place[node] != place for place, node in enumerate(nodes, start))
+        if self.place[nodes[0]] != _UNPLACED:
+            return not self.in_a_row(nodes)
         free = all(self.place[node] == _UNPLACED and node not in self.constants for node in nodes)
         return not free or len({self.active[n] for n in nodes}) > 1 or len({*nodes}) < len(nodes)
 
@@ -96,7 +132,7 @@ class Layout:
         if key in self._copies:
             return self._copies[key]
         if self.needs_copy(nodes, wide):
-            active = any(self.active[node] for node in nodes)
+            active = self.any_active(nodes)
             self._copies[key] = self.gather(self.fresh(len(nodes), wide, active), nodes)
         elif first in self.constants:
             copies = self.fresh(len(nodes))
@@ -118,8 +154,7 @@ class Layout:
         return node in self.constants or self.graph.nodes[node] is SOURCE
 
     def seal(self, wide: bool) -> Tape:
-        graph = self.graph
-        ends = [*graph.outputs, *(node for node, _ in graph.guards)]
+        graph, ends = self.graph, self.ends
         results = self.gather(self.fresh(len(ends), wide), ends) if ends else 0
         homeless: dict[Region, list[int]] = {}
         for node in (*graph.sources, *self.constants):
@@ -136,12 +171,13 @@ class Layout:
         code[:, SLOT_FIELDS] = slot[code[:, SLOT_FIELDS]]
         scalars = np.array(self.scalars, dtype=np.int64).reshape(-1, 4)
         scalars[:, 1:] = slot[scalars[:, 1:]]
-        return Tape(
+        tape = Tape(
             code=code,
             scalars=scalars,
             index=slot[self.index],
             spans=np.array(self.spans, dtype=np.int64),
             bounds=bounds,
+            clear=bounds[:0],
             sources=slot[list(graph.sources)],
             constant_slots=slot[list(self.constants)],
             constants=np.array(list(self.constants.values()), dtype=float),
@@ -149,6 +185,7 @@ class Layout:
             outputs=len(graph.outputs),
             guards=tuple(truth for _, truth in graph.guards),
         )
+        return plan_clearing(tape)
 
     def _home(self, leaf: int) -> Region:
         if self.wide[leaf]:

@@ -32,6 +32,7 @@ class Machine:
         self.sources: Ints = offset(tape.sources)
         self.results = self.values[results : results + tape.outputs + len(tape.guards)]
         self.seeds = np.ones(tape.outputs)
+        self._numbers = np.zeros(len(self.sources))
         self._code = tape.code.astype(np.int32)
         self._code[:, SLOT_FIELDS] = offset(tape.code[:, SLOT_FIELDS])
         self._frames = np.zeros(1, FRAME)
@@ -45,7 +46,9 @@ class Machine:
             index=offset(tape.index).astype(np.int32),
             spans=tape.spans.astype(np.int32),
             guards=np.array(tape.guards, dtype=np.int32),
-            columns=self.sources.astype(np.int32),
+            sources=self.sources.astype(np.int32),
+            source_count=len(self.sources),
+            numbers=self._numbers,
             held=np.zeros(lanes),
             seeds=self.seeds,
             settings=np.zeros(5),
@@ -56,18 +59,20 @@ class Machine:
             guard_count=len(tape.guards),
             active_start=bounds[Region.ACTIVE],
             active_end=bounds[Region.FIXED],
-            work_start=bounds[Region.NARROW],
+            clear=offset(tape.clear).astype(np.int32),
+            clear_count=len(tape.clear),
             wide_start=bounds[Region.WIDE],
-            work_end=bounds[Region.INPUT],
         )
 
-    def forward(self) -> bool:
-        """Run once on the sources' values. Returns whether every guard held."""
+    def forward(self, numbers: Array) -> bool:
+        """Run once on these values of the sources. Returns whether every guard held."""
+        self._numbers[:] = numbers
         return not self._run(self._frames, self._code, jobs.FORWARD, 0, 0)
 
-    def backward(self) -> None:
-        """Leave in `grads` the derivative of Σ seed × output."""
+    def backward(self) -> Array:
+        """The derivative of Σ seed × output for each active source, valid until the next run."""
         self._run(self._frames, self._code, jobs.BACKWARD, 0, 0)
+        return self._numbers
 
     def use_rows(self, X: Array, Y: Array) -> None:
         """Feed the first sources from the columns of X and Y, which are read where they lie."""

@@ -128,7 +128,7 @@ class Path:
     def numbers(self, given: Any) -> Array:
         """Every source's number, from the arguments' numbers."""
         if not self.captured:
-            return np.array(given, dtype=float)
+            return np.asarray(given, dtype=float)
         return np.concatenate((given, np.array([value._data for value in self.captured], float)))
 
     def run(self, numbers: Array, job: Callable[[Machine], Array]) -> Array | int:
@@ -139,15 +139,14 @@ class Path:
                 machine = idle.pop()
             except IndexError:  # the first call, or another thread is using it
                 machine = Machine(self._careful_tape if careful else self.tape)
-            machine.values[machine.sources] = numbers
-            if not machine.forward() and not careful:
+            if not machine.forward(numbers) and not careful:
                 outcomes = machine.results[self.tape.outputs :] != 0
                 failed = int(np.argmax(outcomes != self.tape.guards))
                 idle.append(machine)
                 return failed
             answer = job(machine)
             idle.append(machine)
-            if not self.tape.multiplies_matrices or np.isfinite(answer).all():
+            if not self.tape.needs_care or np.isfinite(answer).all():
                 break
         return answer
 
@@ -163,8 +162,7 @@ class Path:
 
         def backward(machine: Machine) -> Array:
             machine.seeds[:] = seeds
-            machine.backward()
-            return machine.grads[machine.sources[wanted]]
+            return machine.backward()[wanted]
 
         def push_call(_: Value) -> None:
             # The forward pass is run again, so that a result holds no machine's memory.

@@ -104,8 +104,10 @@ def _result(name: str, answer: Any, *operands: Any) -> Any:
             pinned(x)
         return answer
     node = apply(OPS[name], *operands)
-    if whole:
+    if whole and name in ("mul", "neg"):
         node = apply(OPS["add"], node, 0.0)  # an int has no −0
+    if whole and name == "add" and any(type(x) in BOOLS for x in plain):
+        return Number(node, answer)  # a count needs no guard, and so stays one sum
     # Where Python would raise, go complex or outgrow a float, the tape must not go on.
     if whole or (name in ("div", "power") and type(answer) is float):
         inside = apply(OPS["lt"], abs(node), LARGEST_INT if whole else math.inf)
@@ -130,8 +132,10 @@ def _binary(name: str, reflected: bool) -> Callable[..., Any]:
             if name in ("lt", "le", "gt", "ge", "eq", "ne"):
                 return compare(name, a, b, type(answer))
             if name in ("and", "or", "xor") and type(answer) in BOOLS:
-                test, count = {"and": ("eq", 2), "or": ("ge", 1), "xor": ("eq", 1)}[name]
-                return compare(test, apply(OPS["add"], a, b), count, type(answer))
+                both = apply(OPS["mul" if name == "and" else "add"], a, b)
+                if name == "and":
+                    return Number(both, answer)
+                return compare("ge" if name == "or" else "eq", both, 1, type(answer))
         return function(pinned(a), pinned(b))
 
     return method

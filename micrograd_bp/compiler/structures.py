@@ -73,9 +73,11 @@ class Parts:
                 self.numbers += item.flat
                 return "array", item.shape, np.result_type(*{type(x.number) for x in item.flat})
             return "objects", item.shape, *map(self.form, item.flat)
-        if kind is np.ndarray and _fits_floats(item):
-            self.numbers += item.ravel().tolist()
-            return "array", item.shape, item.dtype
+        if kind is np.ndarray and item.dtype.kind in "biuf" and item.itemsize <= 8:
+            numbers = item.ravel().tolist()
+            if item.dtype.kind == "f" or max(map(abs, numbers), default=0) < LARGEST_INT:
+                self.numbers += numbers
+                return "array", item.shape, item.dtype
         if (
             dataclasses.is_dataclass(kind)
             and hasattr(item, "__dict__")
@@ -116,12 +118,6 @@ def rebuild(form: Form, values: list[Value], number: Callable[[Any], Any]) -> An
 def _array(items: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
     traced = any(type(item) is Number for item in items)
     return np.fromiter(items, object if traced else dtype, len(items)).reshape(shape)
-
-
-def _fits_floats(array: Any) -> bool:
-    if array.dtype.kind in "iu" and array.size:
-        return bool(int(array.min()) > -LARGEST_INT and int(array.max()) < LARGEST_INT)
-    return bool(array.dtype.kind in "bf" and array.dtype.itemsize <= 8)
 
 
 def _snapshot(item: Any, above: set[int]) -> Any:

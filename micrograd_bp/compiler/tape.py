@@ -34,17 +34,22 @@ class Kind(IntEnum):
     SCALARS = 0  # n rows of `Tape.scalars`, from row `at`
     MAP = 1  # an elementwise op on blocks a, b, c of n slots; bits of k mark repeated constants
     GATHER = 2  # copy the n slots listed in `Tape.index` from `at`
-    DOTS = 3  # add n sums of products; k: the left factors are narrow, though the results are wide
+    DOTS = 3  # add n sums of products, in the form k
     MATMUL = 4  # add W x for n vectors x in b; W is in a, `at` × k
-    REDUCE = 5  # n maxima, minima or log-sum-exps; their partial derivatives go to block a
-    TAKE = 6  # n table look-ups
+    REDUCE = 5  # n registers or wide slots of maxima, minima or log-sum-exps; partials go to a
+    TAKE = 6  # entry a of n tables of k entries, whose places in the index are `Tape.spans[at:]`
+
+
+class Dots(IntEnum):
+    EACH = 0  # every factor is a slot like the result's
+    SHARED_LEFT = 1  # one narrow left factor serves a wide result, or a register of narrow ones
+    ALONG = 2  # every factor is a register of narrow slots
 
 
 class Instruction(NamedTuple):
     """`code` is 8 × the op's number, plus one bit for each operand that needs a gradient.
 
     For DOTS and REDUCE, `Tape.spans[at:]` has the n + 1 bounds of the operands in `Tape.index`.
-    For TAKE it has three entries each: the index's place there, the table's, and its size.
     """
 
     kind: int
@@ -57,10 +62,13 @@ class Instruction(NamedTuple):
     n: int = 0
     at: int = 0
     k: int = 0
+    first: int = 0  # a bit for each operand whose gradient it overwrites, in place of adding
 
 
 SLOT_FIELDS = slice(3, 7)
-IN_PLACE = 4  # MATMUL's third bit: W lies in Region.DIRECT
+# Further bits of a MATMUL's code
+IN_PLACE = 8  # W lies in Region.DIRECT
+OWN_BIAS = 16  # the sums start from the narrow block c, and not from what the results hold
 
 # Each elementwise op as (operands, forward rule, partials): the table's, and the passes' own.
 ELEMENTWISE: dict[str, tuple[int, Formula, Partials]] = {
@@ -82,6 +90,7 @@ class Tape:
     index: Ints
     spans: Ints
     bounds: Ints  # the first slot of each region, and then the number of slots
+    clear: Ints  # the ranges of slots whose gradients a backward pass zeroes first
     sources: Ints
     constant_slots: Ints
     constants: NDArray[np.float64]
@@ -90,8 +99,11 @@ class Tape:
     guards: tuple[bool, ...]
 
     @cached_property
-    def multiplies_matrices(self) -> bool:
-        return bool((self.code[:, 0] == Kind.MATMUL).any())
+    def needs_care(self) -> bool:
+        """Whether an inf or a NaN might come out otherwise on the careful tape."""
+        step = Instruction(*self.code.T)
+        along = (step.kind == Kind.DOTS) & (step.k == Dots.ALONG)
+        return bool(np.any((step.kind == Kind.MATMUL) | along))
 
     def __repr__(self) -> str:
         lines = [
@@ -133,12 +145,16 @@ class Tape:
         if step.kind == Kind.MATMUL:
             W, x = _block(step.a, step.at * step.k), _block(step.b, step.n * step.k)
             shape = f"{step.at}×{step.k} by {step.k}×{step.n}"
-            return [f"{_block(step.out, step.at * step.n)} += matmul({W}, {x})  # {shape}"]
+            start = f"= {_block(step.c, step.at)} +" if step.code & OWN_BIAS else "+="
+            return [f"{_block(step.out, step.at * step.n)} {start} matmul({W}, {x})  # {shape}"]
         if step.kind == Kind.TAKE:
-            return [f"{out} = take(…)"]
+            return [f"{out} = take(…, {listed([step.a])})"]
         terms = self.spans[step.at + step.n] - self.spans[step.at]
+        if not step.wide and (step.kind == Kind.REDUCE or step.k == Dots.SHARED_LEFT):
+            out = _block(step.out, step.n * WIDTH)
         if step.kind == Kind.DOTS:
-            return [f"{out} += dot(…)  # {terms // 2} products"]
+            products = terms // 2 * (1 if step.wide or step.k == Dots.EACH else WIDTH)
+            return [f"{out} += dot(…)  # {products} products"]
         return [f"{out} = {REDUCTIONS[step.code // 8]}(…)  # {terms} operands"]
 
 

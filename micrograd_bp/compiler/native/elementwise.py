@@ -7,7 +7,7 @@ from typing import Any
 
 from ..tape import ELEMENTWISE, KEEP_SLOPE, WIDTH
 from . import vectormath
-from .emit import Reg, kernel, loop, select, switch
+from .emit import Reg, kernel, loop, pieces, select, switch
 from .frame import Frame
 
 _NAMES = list(ELEMENTWISE)
@@ -50,14 +50,18 @@ def scalars_backward(address: Reg, number: Reg) -> None:
                 grads.add(slots[k], vectormath.chain(upstream, locals_[k]))
 
 
-def _sweep(frame: Frame, step: Any, arity: int) -> Iterator[tuple[Reg, list[Reg]]]:
-    """Each register's offset within a MAP's blocks, with its operands."""
+def _sweep(frame: Frame, step: Any, arity: int, slow: bool = False) -> Iterator[tuple[Reg, Any]]:
+    """Each register's offset within a MAP's blocks, with its operands.
+
+    A `slow` op takes several registers at once, so that their long chains of products overlap.
+    """
     blocks = (step.a, step.b, step.c)[:arity]
     # A repeated constant stays where it is. A lone operand is never constant: it was folded.
     moves = [select((step.k & (1 << k)) != 0, 0, -1) if arity > 1 else -1 for k in range(arity)]
-    for i in loop(0, step.n * frame.lanes_of(step), WIDTH):
+    length = (step.n * frame.lanes_of(step) + (WIDTH - 1)) & -WIDTH
+    for i, width in pieces(length, (3 * WIDTH, WIDTH) if slow else (WIDTH,)):
         offsets = [block + (i & move) for block, move in zip(blocks, moves, strict=True)]
-        yield i, [frame.values.load(offset, WIDTH) for offset in offsets]
+        yield i, [frame.values.load(offset, width) for offset in offsets]
 
 
 @kernel
@@ -65,7 +69,7 @@ def map_forward(address: Reg, number: Reg) -> None:
     frame = Frame(address)
     step, values = frame.instruction(number), frame.values
     for name, arity in _forward_cases(step.code):
-        for i, args in _sweep(frame, step, arity):
+        for i, args in _sweep(frame, step, arity, slow=name in ("exp", *KEEP_SLOPE)):
             if name in KEEP_SLOPE:
                 values[step.out + i], values[step.b + i] = vectormath.WITH_SLOPE[name](args[0])
             else:
@@ -77,12 +81,18 @@ def map_backward(address: Reg, number: Reg) -> None:
     frame = Frame(address)
     step, values, grads = frame.instruction(number), frame.values, frame.grads
     for name, arity, wanted in _backward_cases(step.code):
-        for i, args in _sweep(frame, step, arity):
-            upstream = grads.load(step.out + i, WIDTH)
-            locals_ = (
-                [values.load(step.b + i, WIDTH)]
-                if name in KEEP_SLOPE
-                else vectormath.partials(name, *args, values.load(step.out + i, WIDTH))
-            )
-            for k in wanted:
-                grads.add((step.a, step.b, step.c)[k] + i, vectormath.chain(upstream, locals_[k]))
+        # Activations have a loop of their own for overwriting, as it is most of what they do.
+        for overwrite in switch(step.first, (0, 1)) if name in ("relu", *KEEP_SLOPE) else [None]:
+            for i, args in _sweep(frame, step, arity):
+                upstream = grads.load(step.out + i)
+                if name in KEEP_SLOPE:
+                    locals_: Any = [values.load(step.b + i)]
+                else:
+                    locals_ = vectormath.partials(name, *args, values.load(step.out + i))
+                for k in wanted:
+                    at, part = (
+                        (step.a, step.b, step.c)[k] + i,
+                        vectormath.chain(upstream, locals_[k]),
+                    )
+                    first = (step.first & (1 << k)) != 0
+                    grads[at] = part if overwrite else select(first, 0.0, grads.load(at)) + part

@@ -18,6 +18,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..tape import WIDTH
+
 F64, I64, I32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 
 # Numba compiles under a global lock, so one function is being written at a time.
@@ -62,6 +64,9 @@ class Reg:
     def __neg__(self) -> Reg:
         return Reg(now.builder.fneg(self.ir)) if self.is_float else 0 - self
 
+    def __invert__(self) -> Reg:
+        return Reg(now.builder.not_(self.ir))
+
     def __pow__(self, other: Any) -> Reg:
         return llvm("sqrt", self) if is_constant(other, 0.5) else llvm("pow", self, other)
 
@@ -105,6 +110,10 @@ def agree(*items: Any) -> list[Reg]:
     element = regs[0].element if regs else I64 if type(items[0]) is int else F64
     width = max((reg.width for reg in regs), default=1)
     return [(x if isinstance(x, Reg) else Reg(element(x))).spread(width) for x in items]
+
+
+def register(number: float, width: int = WIDTH) -> Reg:
+    return agree(number)[0].spread(width)
 
 
 def pack(lanes: list[Reg]) -> Reg:
@@ -182,11 +191,15 @@ class Memory:
         item = agree(item)[0]
         now.builder.store(item.ir, self._at(offset, item.width), align=self._align)
 
-    def load(self, offset: Any, width: int) -> Reg:
+    def load(self, offset: Any, width: int = WIDTH) -> Reg:
         return Reg(now.builder.load(self._at(offset, width), align=self._align))
 
     def add(self, offset: Any, item: Reg) -> None:
         self[offset] = self.load(offset, item.width) + item
+
+    @property
+    def address(self) -> Reg:
+        return Reg(now.builder.ptrtoint(self.pointer, I64))
 
     @property
     def _align(self) -> int:
@@ -237,6 +250,15 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Reg]:
     builder.position_at_end(done)
 
 
+def pieces(length: Reg, sizes: Iterable[int]) -> Iterator[tuple[Reg, int]]:
+    """Cover range(length) with pieces, the largest size first. Yields each start and size."""
+    done = Variable(0)
+    for size in sizes:
+        for start in loop(done.value, length - (size - 1), size):
+            yield start, size
+            done.value = start + size
+
+
 @contextmanager
 def when(condition: Reg) -> Iterator[None]:
     with now.builder.if_then((condition if condition.element.width == 1 else condition != 0).ir):
@@ -250,7 +272,7 @@ def switch(key: Reg, cases: Iterable[int]) -> Iterator[int]:
     table = builder.switch(key.ir, done)
     for case in cases:
         block = builder.append_basic_block()
-        table.add_case(I64(case), block)
+        table.add_case(I64(int(case)), block)
         builder.position_at_end(block)
         yield case
         builder.branch(done)

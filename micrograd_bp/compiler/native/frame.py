@@ -17,8 +17,10 @@ _ARRAYS = {
     "scalars": I32,
     "index": I32,
     "spans": I32,
+    "clear": I32,
     "guards": I32,  # the truth value that each must have
-    "columns": I32,  # where each column of X, and then of Y, goes
+    "sources": I32,  # the first are for the columns of X, and then of Y
+    "numbers": F64,  # one for each source: its value on the way in, its gradient on the way out
     "X": F64,
     "Y": F64,
     "order": I64,  # row numbers
@@ -31,8 +33,8 @@ _ARRAYS = {
     "second_moment": F64,
 }
 _NUMBERS = (
-    *("instructions", "lanes", "dgemm", "results", "outputs", "guard_count"),
-    *("active_start", "active_end", "work_start", "wide_start", "work_end"),  # in `values`
+    *("lanes", "dgemm", "results", "outputs", "guard_count", "clear_count", "source_count"),
+    *("active_start", "active_end", "wide_start"),  # in `values`
     *("X_columns", "X_row_step", "X_column_step", "Y_columns", "Y_row_step", "Y_column_step"),
     *("rows", "batch", "epoch_step", "rule", "in_place", "steps_before"),
 )

@@ -1,228 +1,249 @@
-"""The instructions that find their operands through the tape's index: GATHER, DOTS, REDUCE, TAKE.
-
-Each is emitted twice from one text: for narrow slots, and with SIMD for wide ones.
-"""
+"""The instructions whose operands are listed in the index: GATHER, DOTS, REDUCE, TAKE."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..tape import REDUCTIONS, WIDTH
-from .emit import F64, I64, Reg, Variable, agree, kernel, llvm, loop, select, switch, when
+from ..tape import REDUCTIONS, WIDTH, Dots
+from .emit import F64, I64, Reg, Variable, kernel, llvm, loop, pack, register, select, switch, when
 from .frame import Frame
 from .vectormath import chain, forward
 
 
-class _Sweep:
-    """An instruction, with the width that its code is being emitted for."""
-
-    def __init__(self, frame: Frame, step: Any, wide: int) -> None:
-        self.frame, self.step, self.wide = frame, step, wide
-        self.values, self.grads, self.index = frame.values, frame.grads, frame.index
-        self.width = WIDTH if wide else 1
-        self.size: Any = frame.lanes if wide else 1  # of a slot
-
-    def results(self) -> Iterator[tuple[Reg, Reg]]:
-        """Each result's number and offset."""
-        for j in loop(0, self.step.n):
-            yield j, self.step.out + j * self.size
-
-    def lanes(self) -> Iterator[Any]:
-        return loop(0, self.size, WIDTH) if self.wide else iter([0])
-
-    def terms(self, j: Reg, stride: int = 1) -> Iterator[Reg]:
-        spans = self.frame.spans + self.step.at
-        return loop(spans[j], spans[j + 1], stride)
-
-    def value(self, offset: Reg) -> Reg:
-        return self.values.load(offset, self.width)  # type: ignore[no-any-return]
-
-    def grad(self, offset: Reg) -> Reg:
-        return self.grads.load(offset, self.width)  # type: ignore[no-any-return]
-
-    def variable(self, start: float) -> Variable:
-        return Variable(agree(start)[0].spread(self.width))
-
-    def narrow_or_not(self, is_narrow: Reg) -> Iterator[int]:
-        """A branch for a narrow operand of a wide result, and one for all else."""
-        return switch(select(is_narrow, 1, 0), (0, 1)) if self.wide else iter([0])
+def _lanes(frame: Frame) -> Iterator[Reg]:
+    return loop(0, frame.lanes, WIDTH)
 
 
-def _sweeps(address: Reg, number: Reg) -> Iterator[_Sweep]:
-    frame = Frame(address)
-    step = frame.instruction(number)
-    for wide in switch(step.wide, (0, 1)):
-        yield _Sweep(frame, step, wide)
+def _quad(frame: Frame, at: Reg) -> list[Reg]:
+    return [frame.index[at + k] for k in range(WIDTH)]
+
+
+def _scatter(frame: Frame, targets: list[Reg], grads: Reg) -> None:
+    """Add each lane to its own slot's gradient, in one go if they are one slot or neighbours."""
+    gap = targets[1] - targets[0]
+    even = (targets[2] - targets[1] == gap) & (targets[3] - targets[2] == gap)
+    for case in switch(select(even & (gap >= 0) & (gap <= 1), gap, 2), (0, 1, 2)):
+        if case == 2:
+            for k, target in enumerate(targets):
+                frame.grads.add(target, grads.lane(k))
+        else:
+            frame.grads.add(targets[0], grads if case else grads.total())
+
+
+def _add_back(frame: Frame, target: Reg, narrow: int, grads: Callable[[Reg], Reg]) -> None:
+    """Add to a wide slot's gradient lane by lane, or to a narrow one's the sum over the lanes."""
+    total = Variable(register(0.0))
+    for lane in _lanes(frame):
+        if narrow:
+            total.value += grads(lane)
+        else:
+            frame.grads.add(target + lane, grads(lane))
+    if narrow:
+        frame.grads.add(target, total.value.total())
+
+
+def _wide_gather(frame: Frame, step: Any) -> Iterator[tuple[Reg, Reg, int]]:
+    """Each result, its source, and whether that is narrow."""
+    for j in loop(0, step.n):
+        source = frame.index[step.at + j]
+        for narrow in switch(select(source < frame.wide_start, 1, 0), (0, 1)):
+            yield step.out + j * frame.lanes, source, narrow
 
 
 @kernel
 def gather_forward(address: Reg, number: Reg) -> None:
-    for s in _sweeps(address, number):
-        for j, out in s.results():
-            source = s.index[s.step.at + j]
-            for narrow in s.narrow_or_not(source < s.frame.wide_start):
-                shared = s.values[source].spread(s.width)
-                for lane in s.lanes():
-                    s.values[out + lane] = shared if narrow else s.value(source + lane)
+    frame = Frame(address)
+    step, values = frame.instruction(number), frame.values
+    with when(step.wide == 0):
+        for j in loop(0, step.n, WIDTH):
+            values[step.out + j] = pack([values[source] for source in _quad(frame, step.at + j)])
+    with when(step.wide):
+        for out, source, narrow in _wide_gather(frame, step):
+            shared = values[source].spread(WIDTH)
+            for lane in _lanes(frame):
+                values[out + lane] = shared if narrow else values.load(source + lane)
 
 
 @kernel
 def gather_backward(address: Reg, number: Reg) -> None:
-    for s in _sweeps(address, number):
-        for j, out in s.results():
-            source = s.index[s.step.at + j]
-            for narrow in s.narrow_or_not(source < s.frame.wide_start):
-                _add_back(s, source, narrow, lambda lane: s.grad(out + lane))  # noqa: B023
+    frame = Frame(address)
+    step, grads = frame.instruction(number), frame.grads
+    with when(step.wide == 0):
+        for j in loop(0, step.n, WIDTH):
+            _scatter(frame, _quad(frame, step.at + j), grads.load(step.out + j))
+    with when(step.wide):
+        for out, source, narrow in _wide_gather(frame, step):
+            _add_back(frame, source, narrow, (grads + out).load)
 
 
-def _add_back(s: _Sweep, target: Reg, narrow: int, contribution: Any) -> None:
-    """Add to a slot's gradient, lane by lane, or the sum over the lanes if it is narrow."""
-    total = s.variable(0.0)
-    for lane in s.lanes():
-        if narrow:
-            total.value += contribution(lane)
-        else:
-            s.grads.add(target + lane, contribution(lane))
-    if narrow:
-        s.grads.add(target, total.value.total())
+# For each form of narrow DOTS, the widths of a left factor, a right factor and a result.
+_WIDTHS = {Dots.EACH: (1, 1, 1), Dots.ALONG: (WIDTH, WIDTH, 1), Dots.SHARED_LEFT: (1, WIDTH, WIDTH)}
+
+
+def _factors(frame: Frame, step: Any, j: Reg) -> Iterator[tuple[Reg, Reg]]:
+    spans = frame.spans + step.at
+    for t in loop(spans[j], spans[j + 1], 2):
+        yield frame.index[t], frame.index[t + 1]
+
+
+def _wide_factors(frame: Frame, step: Any) -> Iterator[tuple[Reg, Reg, Reg, int]]:
+    """Each product of wide DOTS: the result, the factors, and whether the left one is narrow."""
+    for form in switch(step.k, (Dots.EACH, Dots.SHARED_LEFT)):
+        for j in loop(0, step.n):
+            for left, right in _factors(frame, step, j):
+                yield step.out + j * frame.lanes, left, right, form == Dots.SHARED_LEFT
 
 
 @kernel
 def dots_forward(address: Reg, number: Reg) -> None:
-    for s in _sweeps(address, number):
-        for narrow in s.narrow_or_not(s.step.k != 0):
-            for j, out in s.results():
-                total = Variable(s.values[out])
-                for t in s.terms(j, 2):
-                    left, right = s.index[t], s.index[t + 1]
-                    shared = s.values[left]
-                    for lane in s.lanes():
-                        term = (shared if narrow else s.value(left + lane)) * s.value(right + lane)
-                        if s.wide:
-                            s.values.add(out + lane, term)
-                        else:
-                            total.value += term
-                if not s.wide:
-                    s.values[out] = total.value
+    frame = Frame(address)
+    step, values = frame.instruction(number), frame.values
+    with when(step.wide == 0):
+        for form in switch(step.k, _WIDTHS):
+            left_width, right_width, width = _WIDTHS[Dots(form)]
+            for j in loop(0, step.n):
+                out = step.out + j * width
+                along = form == Dots.ALONG
+                total = Variable(register(-0.0) if along else values.load(out, width))
+                for left, right in _factors(frame, step, j):
+                    total.value += values.load(left, left_width) * values.load(right, right_width)
+                values[out] = values[out] + total.value.total() if along else total.value
+    with when(step.wide):
+        for out, left, right, narrow in _wide_factors(frame, step):
+            shared = values[left]
+            for lane in _lanes(frame):
+                factor = shared if narrow else values.load(left + lane)
+                values.add(out + lane, factor * values.load(right + lane))
 
 
 @kernel
 def dots_backward(address: Reg, number: Reg) -> None:
-    for s in _sweeps(address, number):
-        for narrow in s.narrow_or_not(s.step.k != 0):
-            for bits in switch(s.step.code, (1, 2, 3)):
-                for j, out in s.results():
-                    upstream = s.grads[out]
-                    for t in s.terms(j, 2):
-                        _product_backward(s, t, out, upstream, narrow, bits)
+    frame = Frame(address)
+    step, values, grads = frame.instruction(number), frame.values, frame.grads
+    for bits in switch(step.code, (1, 2, 3)):
+        with when(step.wide == 0):
+            for form in switch(step.k, _WIDTHS):
+                left_width, right_width, width = _WIDTHS[Dots(form)]
+                for j in loop(0, step.n):
+                    upstream = grads.load(step.out + j * width, width)
+                    for left, right in _factors(frame, step, j):
+                        if bits & 1:
+                            part = chain(upstream, values.load(right, right_width))
+                            grads.add(left, part.total() if left_width == 1 else part)
+                        if bits & 2:
+                            grads.add(right, chain(upstream, values.load(left, left_width)))
+        with when(step.wide):
+            for out, left, right, narrow in _wide_factors(frame, step):
+                if bits & 1:
+                    _add_back(frame, left, narrow, _times(frame, out, right, 0))
+                if bits & 2:
+                    _add_back(frame, right, 0, _times(frame, out, left, narrow))
 
 
-def _product_backward(s: _Sweep, t: Reg, out: Reg, first: Reg, narrow: int, bits: int) -> None:
-    left, right = s.index[t], s.index[t + 1]
-    shared = s.values[left]
-
-    def times(lane: Reg, factor: Reg) -> Reg:
-        return chain(s.grad(out + lane) if s.wide else first, factor)
-
-    if bits & 1:
-        _add_back(s, left, narrow, lambda lane: times(lane, s.value(right + lane)))
-    if bits & 2:
-        _add_back(s, right, 0, lambda lane: times(lane, shared if narrow else s.value(left + lane)))
+def _times(frame: Frame, out: Reg, factor: Reg, narrow: int) -> Callable[[Reg], Reg]:
+    shared = frame.values[factor]
+    return lambda lane: chain(
+        frame.grads.load(out + lane), shared if narrow else frame.values.load(factor + lane)
+    )
 
 
-def _partials(s: _Sweep) -> Any:
-    """Where a REDUCE keeps the partial derivative of the operand at each place of the index."""
-    first = s.frame.spans[s.step.at]
-    return lambda t: s.step.a + (t - first) * s.size
+def _reductions(frame: Frame, step: Any) -> Iterator[tuple[Reg, Callable[[], Any], int]]:
+    """Each register of a REDUCE's results, with a loop over its operands.
+
+    That yields an operand's wide slot, or its narrow slot for each lane, and where its partial is.
+    """
+    spans = frame.spans + step.at
+    for wide in switch(step.wide, (0, 1)):
+        size = frame.lanes if wide else WIDTH
+        for j in loop(0, step.n):
+            for lane in _lanes(frame) if wide else [0]:
+
+                def operands(j: Reg = j, lane: Any = lane, wide: int = wide) -> Any:
+                    for t in loop(spans[j], spans[j + 1], 1 if wide else WIDTH):
+                        kept = step.a + (t - spans[0]) * (frame.lanes if wide else 1) + lane
+                        yield frame.index[t] + lane if wide else _quad(frame, t), kept
+
+                yield step.out + j * size + lane, operands, wide
 
 
 @kernel
 def reduce_forward(address: Reg, number: Reg) -> None:
-    for s in _sweeps(address, number):
-        kept = _partials(s)
-        for op in switch(s.step.code >> 3, range(len(REDUCTIONS))):
-            name = REDUCTIONS[op]
-            for j, out in s.results():
-                for lane in s.lanes():
-                    top = s.variable(math.inf if name == "minimum" else -math.inf)
-                    for t in s.terms(j):
-                        x = s.value(s.index[t] + lane)
-                        better = x < top.value if name == "minimum" else x > top.value
-                        top.value = select(better | (x != x), x, top.value)
-                    s.values[out + lane] = top.value
-                    for t in s.terms(j):
-                        x = s.value(s.index[t] + lane)
-                        weight = (
-                            x - top.value if name == "logsumexp" else forward("eq", x, top.value)
-                        )
-                        s.values[kept(t) + lane] = weight
-            if name == "logsumexp":
-                for i in loop(s.step.a, kept(s.frame.spans[s.step.at + s.step.n]), WIDTH):
-                    s.values[i] = forward("exp", s.values.load(i, WIDTH))
-            for j, out in s.results():
-                for lane in s.lanes():
-                    _normalize(s, name, j, out, lane)
-
-
-def _normalize(s: _Sweep, name: str, j: Reg, out: Reg, lane: Reg) -> None:
-    """Scale one result's weights to sum to 1, which makes them its partial derivatives."""
-    kept, top = _partials(s), s.value(out + lane)
-    ties, rest = s.variable(0.0), s.variable(0.0)
-    for t in s.terms(j):
-        tied = s.value(s.index[t] + lane) == top
-        ties.value += select(tied, 1.0, 0.0)
-        rest.value += select(tied, 0.0, s.value(kept(t) + lane))
-    if name == "logsumexp":
-        # The leader's 1 stays out of the sum, so that log1p keeps the others' tiny share.
-        excess = forward("log1p", rest.value + (ties.value - 1.0))
-        s.values[out + lane] = select(llvm("fabs", top) < math.inf, top + excess, top)
-    share = 1.0 / (ties.value + rest.value)
-    for t in s.terms(j):
-        leads = (s.value(s.index[t] + lane) == top) & (ties.value == 1.0)
-        s.values[kept(t) + lane] = select(leads, 1.0, s.value(kept(t) + lane)) * share
+    frame = Frame(address)
+    step, values = frame.instruction(number), frame.values
+    for op in switch(step.code >> 3, range(len(REDUCTIONS))):
+        least, soft = REDUCTIONS[op] == "minimum", REDUCTIONS[op] == "logsumexp"
+        for out, operands, wide in _reductions(frame, step):
+            best = Variable(register(math.inf if least else -math.inf))
+            for slots, kept in operands():
+                values[kept] = x = values.load(slots) if wide else pack([values[s] for s in slots])
+                better = x < best.value if least else x > best.value
+                best.value = select(better | (x != x), x, best.value)
+            # Each operand's weight is 1 if it ties for the top. They are scaled to sum to 1.
+            top, ties, rest = best.value, Variable(register(0.0)), Variable(register(0.0))
+            for _, kept in operands():
+                x = values.load(kept)
+                other = select(x == top, 0.0, forward("exp", x - top)) if soft else register(0.0)
+                ties.value += select(x == top, 1.0, 0.0)
+                rest.value += other
+                values[kept] = select(x == top, 1.0, other)
+            share = 1.0 / (ties.value + rest.value)
+            if soft:
+                # The leader's 1 stays out of the sum, so that log1p keeps the others' tiny share.
+                excess = forward("log1p", rest.value + (ties.value - 1.0))
+                finite = llvm("fabs", top) < math.inf
+                top = select(finite, top + excess, top)
+                share = select(finite | (ties.value == 1.0), share, math.nan)
+            values[out] = top
+            for _, kept in operands():
+                values[kept] = (
+                    chain(values.load(kept), share) if soft else values.load(kept) * share
+                )
 
 
 @kernel
 def reduce_backward(address: Reg, number: Reg) -> None:
-    for s in _sweeps(address, number):
-        kept = _partials(s)
-        for j, out in s.results():
-            for t in s.terms(j):
-                target = s.index[t]
-                for lane in s.lanes():
-                    s.grads.add(target + lane, chain(s.grad(out + lane), s.value(kept(t) + lane)))
-
-
-def _lookups(address: Reg, number: Reg) -> Iterator[tuple[Frame, Reg, Reg, Reg]]:
-    """Each result of a TAKE, whether its index is valid, and an offset that is safe either way."""
     frame = Frame(address)
-    step = frame.instruction(number)
-    lanes = frame.lanes_of(step)
-    for j in loop(0, step.n):
-        at, table, size = (frame.spans[step.at + 3 * j + k] for k in range(3))
-        for lane in loop(0, lanes):
+    for out, operands, wide in _reductions(frame, frame.instruction(number)):
+        upstream = frame.grads.load(out)
+        for slots, kept in operands():
+            part = chain(upstream, frame.values.load(kept))
+            if wide:
+                frame.grads.add(slots, part)
+            else:
+                for k, slot in enumerate(slots):
+                    frame.grads.add(slot, part.lane(k))
 
-            def offset(slot: Reg) -> Reg:
-                return slot + select(slot < frame.wide_start, 0, lane)  # noqa: B023
 
-            wanted, limit = frame.values[offset(frame.index[at])], size.convert("sitofp", F64)
-            inside = (wanted >= -limit) & (wanted < limit)
-            whole = select(inside, wanted, 0.0).convert("fptosi", I64)
-            entry = frame.index[table + select(whole < 0, whole + size, whole)]
-            valid = whole.convert("sitofp", F64) == wanted
-            yield frame, step.out + j * lanes + lane, valid, offset(entry)
+def _lookups(frame: Frame, step: Any) -> Iterator[tuple[Reg, Reg, Reg]]:
+    """Each result of a TAKE, whether its index is valid, and an offset that is safe either way."""
+    lanes, size = frame.lanes_of(step), step.k.convert("sitofp", F64)
+    for lane in loop(0, lanes):
+        wanted = frame.values[step.a + select(step.a < frame.wide_start, 0, lane)]
+        whole = select((wanted >= -size) & (wanted < size), wanted, 0.0).convert("fptosi", I64)
+        valid, position = (
+            whole.convert("sitofp", F64) == wanted,
+            select(whole < 0, step.k, 0) + whole,
+        )
+        for j in loop(0, step.n):
+            entry = frame.index[frame.spans[step.at + j] + position]
+            yield (
+                step.out + j * lanes + lane,
+                valid,
+                entry + select(entry < frame.wide_start, 0, lane),
+            )
 
 
 @kernel
 def take_forward(address: Reg, number: Reg) -> None:
-    for frame, out, valid, entry in _lookups(address, number):
+    frame = Frame(address)
+    for out, valid, entry in _lookups(frame, frame.instruction(number)):
         frame.values[out] = select(valid, frame.values[entry], 0.0)  # the 0 fails the index's guard
 
 
 @kernel
 def take_backward(address: Reg, number: Reg) -> None:
-    for frame, out, valid, entry in _lookups(address, number):
-        with when(valid):
-            frame.grads.add(entry, frame.grads[out])
+    frame = Frame(address)
+    for out, valid, entry in _lookups(frame, frame.instruction(number)):
+        frame.grads.add(entry, select(valid, frame.grads[out], 0.0))

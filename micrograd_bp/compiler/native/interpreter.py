@@ -26,7 +26,17 @@ from .indexed import (
     take_forward,
 )
 from .matrix import matmul_backward, matmul_forward
-from .rows import check_guards, clear, load_rows, report, seed, seed_outputs, update
+from .rows import (
+    check_guards,
+    clear,
+    load_rows,
+    load_sources,
+    report,
+    report_gradient,
+    seed,
+    seed_outputs,
+    update,
+)
 
 FORWARD, BACKWARD, PREDICT, GRADIENT, TRAIN = range(5)
 
@@ -85,19 +95,20 @@ def _entry(sources: str) -> Any:
     def run(frames: Any, code: Any, job: int, start: int, stop: int) -> Any:
         """Do `job`, and return how many rows failed a guard.
 
-        FORWARD and BACKWARD work on the values in place. PREDICT and GRADIENT take the entries of
-        `order` from `start` to `stop`. TRAIN takes those steps, and ends at a failed guard.
+        FORWARD and BACKWARD serve one call, through `numbers`. PREDICT and GRADIENT take the
+        entries of `order` from `start` to `stop`. TRAIN takes those steps, up to a failed guard.
         """
         _ = sources  # Numba's cache key covers a closure's variables, but no other file
         frame, address = frames[0], numba.int64(frames.ctypes.data)
         if job == FORWARD:
+            load_sources(address)
             _forward(address, code)
             return check_guards(address, 1)
         if job == BACKWARD:
-            clear(address, 0, frame.active_end)
-            clear(address, frame.work_start, frame.work_end)
+            clear(address)
             seed_outputs(address)
             _backward(address, code)
+            report_gradient(address)
             return 0
         training = job == TRAIN
         per_epoch = (frame.rows + frame.batch - 1) // frame.batch
@@ -118,7 +129,7 @@ def _entry(sources: str) -> Any:
                 elif failures:
                     return failures
                 if job != PREDICT:
-                    clear(address, frame.work_start, frame.work_end)
+                    clear(address)
                     seed(address, count, 1.0 / (last - first) if training else 1.0, epoch)
                     _backward(address, code)
             if training:

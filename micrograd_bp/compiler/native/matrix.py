@@ -1,20 +1,18 @@
 """The MATMUL instruction: tiles that stay in registers, and BLAS for large products.
 
-Matrices are row-major and dense. Every product is added to its destination.
+Matrices are row-major and dense.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
 from llvmlite import ir
 
-from ..tape import IN_PLACE, WIDTH
+from ..tape import OWN_BIAS, WIDTH
 from .emit import (
     I32,
-    I64,
     Memory,
     Reg,
     Variable,
@@ -24,6 +22,8 @@ from .emit import (
     loop,
     now,
     pack,
+    pieces,
+    register,
     select,
     subroutine,
     switch,
@@ -34,24 +34,18 @@ from .frame import Frame
 BLAS_FROM = 1_500_000  # multiply-adds; below this, packing and waking a thread cost more
 
 
-def _pieces(length: Reg, sizes: Sequence[int]) -> Iterator[tuple[Reg, int]]:
-    """Cover range(length) with pieces, the largest size first. Yields each start and size."""
-    done = Variable(0)
-    for size in sizes:
-        for start in loop(done.value, length - (size - 1), size):
-            yield start, size
-            done.value = start + size
+# What a product is added to: its destination, nothing, or one bias for each row.
+_ITSELF, _NOTHING, _BIAS = range(3)
 
 
 def _zeros(keys: Any, width: int) -> dict[tuple[int, int], Variable]:
-    return {key: Variable(agree(0.0)[0].spread(width)) for key in keys}
+    return {key: Variable(register(0.0, width)) for key in keys}
 
 
 @subroutine
-def _rows_times_matrix(
-    c: Reg, a: Reg, a_row: Reg, a_column: Reg, b: Reg, m: Reg, n: Reg, k: Reg, scale: Reg
-) -> None:
-    """C (m × n) += scale · A (m × k, with any strides) · B (k × n). SIMD runs along n."""
+def _rows_times_matrix(*args: Reg) -> None:
+    """C (m × n) = start + scale · A (m × k, any strides) · B (k × n). SIMD runs along n."""
+    c, a, a_row, a_column, b, m, n, k, scale, start, bias = args
     C, A, B = Memory(c), Memory(a), Memory(b)
 
     def tile(i: Reg, rows: int, j: Reg, columns: int) -> None:
@@ -61,13 +55,18 @@ def _rows_times_matrix(
             right = {v: B.load(t * n + j + v, width) for v in range(0, columns, width)}
             for (r, v), total in sums.items():
                 total.value = fma(A[(i + r) * a_row + t * a_column], right[v], total.value)
-        for (r, v), total in sums.items():
-            at = (i + r) * n + j + v
-            C[at] = fma(scale, total.value, C.load(at, width))
+        for case in switch(start, (_ITSELF, _NOTHING, _BIAS)):
+            biases = [Memory(bias)[i + r] for r in range(rows) if case == _BIAS]
+            for (r, v), total in sums.items():
+                at = (i + r) * n + j + v
+                if case == _ITSELF:
+                    C[at] = fma(scale, total.value, C.load(at, width))
+                else:
+                    C[at] = total.value + biases[r] if case == _BIAS else total.value
 
     # Twelve accumulators and four operands fill the sixteen registers of AVX2.
-    for i, rows in _pieces(m, (4, 2, 1)):
-        for j, columns in _pieces(n, {4: (12, 8, 4, 2, 1), 2: (16, 4, 1), 1: (32, 16, 4, 1)}[rows]):
+    for i, rows in pieces(m, (4, 2, 1)):
+        for j, columns in pieces(n, {4: (12, 8, 4, 2, 1), 2: (16, 4, 1), 1: (32, 16, 4, 1)}[rows]):
             tile(i, rows, j, columns)
 
 
@@ -97,8 +96,8 @@ def _rows_times_rows(c: Reg, a: Reg, b: Reg, m: Reg, n: Reg, k: Reg, scale: Reg)
             at = (i + r) * n + j
             C[at] = fma(scale, total.value, C.load(at, columns))
 
-    for i, rows in _pieces(m, (3, 2, 1)):
-        for j, columns in _pieces(n, (4, 2, 1)):
+    for i, rows in pieces(m, (3, 2, 1)):
+        for j, columns in pieces(n, (4, 2, 1)):
             tile(i, rows, j, columns)
 
 
@@ -114,22 +113,28 @@ def _totals(vectors: list[Reg]) -> Reg:
     return pairs[0].shuffle(pairs[-1], low) + pairs[0].shuffle(pairs[-1], high)
 
 
-def _multiply(frame: Frame, flips: str, C: Any, A: Any, B: Any, shape: Any, scale: Any) -> None:
-    """C (m × n) += scale · A · B. In `flips`, a T marks an operand that is stored transposed."""
-    m, n, k = shape
-    c, a, b = (Reg(now.builder.ptrtoint(matrix.pointer, I64)) for matrix in (C, A, B))
+def _multiply(frame: Frame, flips: str, matrices: Any, shape: Any, **options: Any) -> None:
+    """C (m × n) = start + scale · A · B. A T in `flips` marks an operand stored transposed."""
+    (C, A, B), (m, n, k) = matrices, shape
+    scale, bias = options.get("scale", 1.0), options.get("bias", C)
+    start = agree(options.get("start", _ITSELF))[0]
     large = (frame.dgemm != 0) & (m * n * k >= BLAS_FROM)
-    for use_blas in switch(select(large, 1, 0), (0, 1)):
-        if use_blas:
-            # BLAS is column-major, so it is asked for Cᵀ = Bᵀ Aᵀ.
-            a_step, b_step = m if flips[0] == "T" else k, k if flips[1] == "T" else n
-            _dgemm(
-                frame.dgemm, *map(ord, flips[::-1]), n, m, k, scale, B, b_step, A, a_step, 1.0, C, n
-            )
-        elif flips == "NT":
+    with when(large):
+        with when(start == _BIAS):
+            for i in loop(0, m):
+                for j in loop(0, n, WIDTH):
+                    C[i * n + j] = bias[i].spread(WIDTH)
+        # BLAS is column-major, so it is asked for Cᵀ = Bᵀ Aᵀ.
+        left, right = (B, k if flips[1] == "T" else n), (A, m if flips[0] == "T" else k)
+        kept = select(start == _NOTHING, 0.0, 1.0)
+        _dgemm(frame.dgemm, *map(ord, flips[::-1]), n, m, k, scale, *left, *right, kept, C, n)
+    with when(~large):
+        c, a, b = C.address, A.address, B.address
+        if flips == "NT":
             _rows_times_rows(c, a, b, m, n, k, scale)
         else:
-            _rows_times_matrix(c, a, *((1, m) if flips == "TN" else (k, 1)), b, m, n, k, scale)
+            strides = (1, m) if flips == "TN" else (k, 1)
+            _rows_times_matrix(c, a, *strides, b, m, n, k, scale, start, bias.address)
 
 
 def _dgemm(address: Reg, *args: Any) -> None:
@@ -155,13 +160,13 @@ def matmul_forward(address: Reg, number: Reg) -> None:
     frame = Frame(address)
     step, values, lanes = frame.instruction(number), frame.values, frame.lanes
     m, k, W = step.at, step.k, values + step.a
-    for wide in switch(step.wide, (0, 1)):
-        if wide:
-            for j in loop(0, step.n):
-                Z, X = values + (step.out + j * m * lanes), values + (step.b + j * k * lanes)
-                _multiply(frame, "NN", Z, W, X, (m, lanes, k), 1.0)
-        else:
-            _multiply(frame, "NT", values + step.out, values + step.b, W, (step.n, m, k), 1.0)
+    with when(step.wide == 0):
+        _multiply(frame, "NT", (values + step.out, values + step.b, W), (step.n, m, k))
+    with when(step.wide):
+        start = select((step.code & OWN_BIAS) != 0, _BIAS, _ITSELF)
+        for j in loop(0, step.n):
+            Z, X = values + (step.out + j * m * lanes), values + (step.b + j * k * lanes)
+            _multiply(frame, "NN", (Z, W, X), (m, lanes, k), start=start, bias=values + step.c)
 
 
 @kernel
@@ -169,20 +174,34 @@ def matmul_backward(address: Reg, number: Reg) -> None:
     frame = Frame(address)
     step, values, grads, lanes = frame.instruction(number), frame.values, frame.grads, frame.lanes
     m, k, W = step.at, step.k, values + step.a
+    start = select((step.first & 2) != 0, _NOTHING, _ITSELF)
     # Plain descent can go straight into W, once the inputs' gradient has used the old weights.
-    in_place = (step.code & IN_PLACE & frame.in_place) != 0
-    dW = Memory(now.builder.select(in_place.ir, W.pointer, (grads + step.a).pointer))
+    in_place = (step.code & frame.in_place) != 0
+    dW = Memory(select(in_place, W.address, (grads + step.a).address))
     scale = select(in_place, -frame.settings[0], 1.0)
-    for wide in switch(step.wide, (0, 1)):
-        for bit in (2, 1):
+    with when(step.wide == 0):
+        dZ = grads + step.out
+        with when(step.code & 2):
+            _multiply(frame, "NN", (grads + step.b, dZ, W), (step.n, k, m), start=start)
+        with when(step.code & 1):
+            _multiply(frame, "TN", (dW, dZ, values + step.b), (m, k, step.n), scale=scale)
+    with when(step.wide):
+        for bit in (4, 2, 1):
             with when(step.code & bit):
-                for j in loop(0, step.n) if wide else [0]:
+                for j in loop(0, step.n):
                     dZ, x = grads + (step.out + j * m * lanes), step.b + j * k * lanes
-                    if wide and bit == 2:
-                        _multiply(frame, "TN", grads + x, W, dZ, (k, lanes, m), 1.0)
-                    elif wide:
-                        _multiply(frame, "NT", dW, dZ, values + x, (m, k, lanes), scale)
+                    if bit == 4:
+                        _add_row_sums(grads + step.c, dZ, m, lanes)
                     elif bit == 2:
-                        _multiply(frame, "NN", grads + x, dZ, W, (step.n, k, m), 1.0)
+                        _multiply(frame, "TN", (grads + x, W, dZ), (k, lanes, m), start=start)
                     else:
-                        _multiply(frame, "TN", dW, dZ, values + x, (m, k, step.n), scale)
+                        _multiply(frame, "NT", (dW, dZ, values + x), (m, k, lanes), scale=scale)
+
+
+def _add_row_sums(sums: Memory, matrix: Memory, m: Reg, n: Reg) -> None:
+    for i, rows in pieces(m, (WIDTH, 1)):
+        totals = [Variable(register(0.0)) for _ in range(rows)]
+        for j in loop(0, n, WIDTH):
+            for r, total in enumerate(totals):
+                total.value += matrix.load((i + r) * n + j)
+        sums.add(i, _totals([total.value for total in totals]))

@@ -1,10 +1,10 @@
-"""What surrounds the tape in a training step: loading rows, checking guards, and the update."""
+"""What surrounds a run of the tape: its inputs, guards, seeds and results, and the update."""
 
 from __future__ import annotations
 
 from ...updates import RULES
 from ..tape import WIDTH
-from .emit import F64, Reg, Variable, agree, kernel, loop, pack, select, switch, when
+from .emit import F64, Reg, Variable, kernel, loop, pack, pieces, register, select, switch, when
 from .frame import Frame
 
 
@@ -13,13 +13,13 @@ def load_rows(address: Reg, first: Reg, count: Reg) -> None:
     """Copy `count` rows, listed in `order` from `first`. Spare lanes repeat the last of them."""
     frame = Frame(address)
     tables = (
-        (frame.X, frame.X_row_step, frame.X_column_step, frame.X_columns, frame.columns),
+        (frame.X, frame.X_row_step, frame.X_column_step, frame.X_columns, frame.sources),
         (
             frame.Y,
             frame.Y_row_step,
             frame.Y_column_step,
             frame.Y_columns,
-            frame.columns + frame.X_columns,
+            frame.sources + frame.X_columns,
         ),
     )
     for width in switch(select(frame.lanes == 1, 1, WIDTH), (1, WIDTH)):
@@ -37,13 +37,16 @@ def check_guards(address: Reg, count: Reg) -> Reg:
     """Set `held` for each lane, and return how many of the first `count` failed a guard."""
     frame = Frame(address)
     failures = Variable(0)
-    for lane in loop(0, count):
-        held = Variable(1.0)
+    for lane, width in pieces(count, (WIDTH, 1)):
+        held = Variable(register(1.0, width))
         for k in loop(0, frame.guard_count):
-            outcome = frame.values[frame.results + (frame.outputs + k) * frame.lanes + lane]
+            outcome = frame.values.load(
+                frame.results + (frame.outputs + k) * frame.lanes + lane, width
+            )
             held.value = select((outcome != 0.0) == (frame.guards[k] != 0), held.value, 0.0)
         frame.held[lane] = held.value
-        failures.value += select(held.value == 0.0, 1, 0)
+        with when(frame.guard_count):
+            failures.value += select(held.value == 0.0, 1, 0).total()
     return failures.value
 
 
@@ -59,29 +62,47 @@ def report(address: Reg, first: Reg, count: Reg) -> None:
 
 
 @kernel
-def seed_outputs(address: Reg) -> None:
+def load_sources(address: Reg) -> None:
     frame = Frame(address)
+    for k in loop(0, frame.source_count):
+        frame.values[frame.sources[k]] = frame.numbers[k]
+
+
+@kernel
+def report_gradient(address: Reg) -> None:
+    frame = Frame(address)
+    for k in loop(0, frame.source_count):
+        frame.numbers[k] = frame.grads[frame.sources[k]]
+
+
+@kernel
+def seed_outputs(address: Reg) -> None:
+    """Start a backward pass from `seeds`, with the sources' gradients at 0."""
+    frame = Frame(address)
+    for i in loop(0, frame.active_end, WIDTH):
+        frame.grads[i] = register(0.0)
     for k in loop(0, frame.outputs):
         frame.grads[frame.results + k] = frame.seeds[k]
 
 
 @kernel
-def clear(address: Reg, start: Reg, stop: Reg) -> None:
-    grads = Frame(address).grads
-    for i in loop(start, stop, WIDTH):
-        grads[i] = agree(0.0)[0].spread(WIDTH)
+def clear(address: Reg) -> None:
+    frame = Frame(address)
+    for k in loop(0, 2 * frame.clear_count, 2):
+        for i in loop(frame.clear[k], frame.clear[k + 1], WIDTH):
+            frame.grads[i] = register(0.0)
 
 
 @kernel
 def seed(address: Reg, count: Reg, weight: Reg, sum_at: Reg) -> None:
     """Start each held row's backward pass at `weight`, and add its output to `losses[sum_at]`."""
     frame = Frame(address)
-    total = Variable(0.0)
-    for lane in loop(0, count):
-        with when(frame.held[lane] != 0.0):
-            frame.grads[frame.results + lane] = weight
-            total.value += frame.values[frame.results + lane]
-    frame.losses.add(sum_at, total.value)
+    totals = {width: Variable(register(0.0, width)) for width in (WIDTH, 1)}
+    for lane, width in pieces(count, totals):
+        held = frame.held.load(lane, width) != 0.0
+        frame.grads[frame.results + lane] = select(held, weight, 0.0)
+        totals[width].value += select(held, frame.values.load(frame.results + lane, width), 0.0)
+    frame.losses.add(sum_at, totals[WIDTH].value.total() + totals[1].value)
 
 
 @kernel
@@ -92,9 +113,9 @@ def update(address: Reg, steps: Reg) -> None:
     arrays = (frame.values, frame.grads, frame.first_moment, frame.second_moment)
     for rule in switch(frame.rule, range(len(RULES))):
         for i in loop(select(frame.in_place != 0, frame.active_start, 0), frame.active_end, WIDTH):
-            theta, grad, first, second = (array.load(i, WIDTH) for array in arrays)
+            theta, grad, first, second = (array.load(i) for array in arrays)
             new = RULES[rule](theta, grad, first, second, steps.convert("sitofp", F64), settings)
-            frame.values[i], frame.grads[i] = new[0], agree(0.0, grad)[0]
+            frame.values[i], frame.grads[i] = new[0], register(0.0)
             for array, before, after in zip(arrays[2:], (first, second), new[1:], strict=True):
                 if after is not before:
                     array[i] = after

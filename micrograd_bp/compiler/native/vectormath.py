@@ -7,6 +7,7 @@ except for the functions that networks spend their time in, which have SIMD form
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
@@ -21,10 +22,23 @@ _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits then hold
 
 
+class _Indicator(Reg):
+    """1 where a condition holds and 0 elsewhere. As a local derivative it is only a mask."""
+
+    def __init__(self, condition: Reg) -> None:
+        super().__init__(select(condition, 1.0, 0.0).ir)
+        self.condition = condition
+
+    def __rsub__(self, other: Any) -> Reg:
+        return _Indicator(~self.condition) if is_constant(other, 1) else other - Reg(self.ir)
+
+
 def forward(name: str, *args: Any) -> Reg:
     regs = agree(*(x if isinstance(x, Reg) else float(x) for x in args))
     if regs[0].width > 1 and name in _VECTOR_FORMS:
         return _VECTOR_FORMS[name](*regs)
+    if name in ("lt", "le", "eq"):
+        return _Indicator(getattr(operator, name)(*regs))
     formula = ELEMENTWISE[name][1]
     if formula.__module__ == "math":
         return _libm(formula.__name__, *regs)
@@ -37,6 +51,8 @@ def partials(name: str, *numbers: Reg) -> Sequence[Any]:
 
 def chain(upstream: Reg, local: Any) -> Reg:
     """upstream × local, where 0 times anything is 0."""
+    if isinstance(local, _Indicator):
+        return select(local.condition, upstream, 0.0)
     if isinstance(local, Reg):
         return select((upstream == 0.0) | (local == 0.0), 0.0, upstream * local)
     return agree(0.0, upstream)[0] if is_constant(local, 0) else upstream * local
