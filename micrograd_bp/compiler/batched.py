@@ -18,7 +18,7 @@ from .passes import optimize
 from .reach import Before
 from .schedule import build
 from .tape import WIDTH, Ints, Region, Tape, padded
-from .trace import Trace, record
+from .trace import Trace, no_collection, record
 
 RowFunction = Callable[[list[Value], list[Value]], Sequence[Value]]
 
@@ -92,6 +92,7 @@ class RowPath:
 
 
 @lru_cache(maxsize=16)
+@no_collection()
 def _compiled(graph: Graph, inputs: int, params: int, wide: bool, careful: bool) -> Tape:
     """Each call traces the model, to see it as it is now. An equal graph skips the rest."""
     return build(optimize(graph), range(inputs, inputs + params), inputs * wide, careful)

@@ -21,7 +21,7 @@ from .schedule import build
 from .standins import Number, pinned
 from .structures import Form, Parts, rebuild
 from .tape import Tape
-from .trace import Trace, record
+from .trace import Trace, no_collection, record
 
 _RANDOM = (
     "a random draw, or a reading of the clock, would be frozen into the compiled code. "
@@ -36,6 +36,7 @@ class Path:
     With `wrt`, only that many of the first have a gradient.
     """
 
+    @no_collection()
     def __init__(self, fn: Any, form: Form, parts: Parts, wrt: int | None) -> None:
         self.arguments = len(parts.values) + len(parts.numbers)
         trace = self._first_trace(fn, form, parts)

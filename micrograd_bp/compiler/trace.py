@@ -5,8 +5,10 @@ A Value that the recorder did not see created is a source: its data is read afre
 
 from __future__ import annotations
 
+import gc
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from .. import hooks
@@ -51,7 +53,7 @@ class Recorder:
         self.nodes: list[Node] = [SOURCE] * len(known)
         self.known = len(known)
         self.index = {id(value): k for k, value in enumerate(known)}
-        self.alive = list(known)  # so that no id is used twice
+        self.alive: list[object] = list(known)  # so that no id is used twice
         self.leaves: list[tuple[int, weakref.ref[Value]]] = []
         self.guards: dict[int, tuple[bool, Line]] = {}
         self.constants: dict[Node, int] = {}
@@ -60,11 +62,8 @@ class Recorder:
         self.fault: TraceError | None = None
 
     def node(self, node: Value) -> None:
-        found = list(map(self.index.get, map(id, node._inputs)))
-        if None in found:
-            found = [
-                self.find(x) if k is None else k for k, x in zip(found, node._inputs, strict=True)
-            ]
+        index = self.index
+        found = [index[id(x)] if id(x) in index else self.find(x) for x in node._inputs]
         self.operands += len(found)
         self._add(node, (node._rule.name, *found))
 
@@ -106,6 +105,8 @@ class Recorder:
         if node not in self.constants:
             self.constants[node] = len(self.nodes)
             self.nodes.append(node)
+            self.index[id(x)] = self.constants[node]  # a literal is the same object each time
+            self.alive.append(x)
         return self.constants[node]
 
     def _add(self, value: Value, node: Node) -> None:
@@ -136,6 +137,19 @@ class Recorder:
         return Trace(graph, captured, [line for _, line in self.guards.values()], self.operands + 1)
 
 
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Pause the cycle collector, whose scans of a growing graph would double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@no_collection()
 def record(run: Callable[[], Sequence[Value]], known: Sequence[Value], line: Line) -> Trace:
     """Trace `run`. `known` are the first sources, and `line` is blamed where no other is."""
     recorder = Recorder(known)
