@@ -114,6 +114,8 @@ def compare(name: str, ours: Step, theirs: Step, speed: float, memory: float) ->
     fast, slow = seconds(ours, theirs, in_a_row=3)
     figures = f"{fast * 1e3:.1f} ms against {slow * 1e3:.0f} ms: {slow / fast:.1f} times as fast"
     yield f"{name}, time", figures, f"at least {speed} times", slow / fast >= speed
+    fast, slow = seconds(ours, theirs, in_a_row=1)
+    yield f"{name}, time of a lone step", f"{slow / fast:.1f} times as fast", "none", True
     small, large = peak_megabytes(ours), peak_megabytes(theirs)
     figures = f"{small:.1f} MB against {large:.1f} MB: 1/{large / small:.1f}"
     yield f"{name}, peak memory", figures, f"at most 1/{memory}", large / small >= memory

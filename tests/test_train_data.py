@@ -82,6 +82,8 @@ def test_what_a_flat_x_means():
     assert bp.predict(lambda x: w * x[0], [1, 2, 3]).tolist() == [2, 4, 6]
     assert bp.predict(lambda x: w * x[0] + x[2], [1, 2, 3]).tolist() == [5]
     assert bp.predict(lambda x: w * sum(x), [1, 2, 3]).tolist() == [12]
+    assert bp.predict(lambda x: w * np.array(x), [1, 2, 3]).tolist() == [2, 4, 6]
+    assert bp.predict(lambda x: [w * sum(x), sum(x)], [1, 2]).tolist() == [[6, 3]]
 
 
 def replaced(a, cell):

@@ -70,5 +70,5 @@ def _listed(tape: Tape, step: Instruction) -> Ints:
     if step.kind in (Kind.DOTS, Kind.REDUCE):
         slots = tape.index[tape.spans[step.at] : tape.spans[step.at + step.n]]
         registers = step.kind == Kind.DOTS and not step.wide and step.k != Dots.EACH
-        return np.concatenate([slots + lane for lane in range(WIDTH if registers else 1)])
+        return np.asarray(slots[:, None] + np.arange(WIDTH if registers else 1), dtype=np.int64)
     return tape.index[:0]

@@ -93,13 +93,14 @@ def _probe(model: Any, row: Array) -> tuple[list[Value], list[Value]]:
 def _has_one_input(model: Any, cells: Array) -> bool:
     """Whether a 1-D X is a column of samples: the model takes one number, and uses no more."""
     try:
-        _probe(model, cells[:1])
+        alone = _probe(model, cells[:1])[1]
     except Exception:
         return False
     with suppress(Exception):
-        x, outputs = _probe(model, cells)
+        x, outputs = _probe(model, cells[:64])
         used: set[Value] = set()
         for y in outputs:
             topological(y, used)
-        return len(outputs) == len(x) or used.isdisjoint(x[1:])
+        elementwise = (len(alone), len(outputs)) == (1, len(x))
+        return elementwise or used.isdisjoint(x[1:])
     return True

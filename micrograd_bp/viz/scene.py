@@ -13,7 +13,7 @@ from .survey import Survey, inputs, is_call, is_neuron
 from .text import counted, visible
 
 # Any other op of several operands has them numbered, so a new one is safe by default.
-_ANY_ORDER = {"add", "mul", "chain", "eq", "hypot", "dot", "maximum", "minimum", "logsumexp"}
+_ANY_ORDER = {"add", "mul", "chain", "eq", "dot", "maximum", "minimum", "logsumexp"}
 _PRINTED = {"*": "×", "-": "−", "<=": "≤"}
 _FEW = 4  # constants or parallel edges that a box of a folded picture shows one by one
 
