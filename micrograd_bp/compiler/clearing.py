@@ -66,9 +66,10 @@ def _listed(tape: Tape, step: Instruction) -> Ints:
     if step.kind == Kind.GATHER:
         return tape.index[step.at : step.at + step.n]
     if step.kind == Kind.TAKE:
-        return tape.index[tape.spans[step.at : step.at + step.n, None] + np.arange(step.k)]
+        tables = set(tape.spans[step.at : step.at + step.n].tolist())
+        return np.concatenate([tape.index[start : start + step.k] for start in tables])
     if step.kind in (Kind.DOTS, Kind.REDUCE):
         slots = tape.index[tape.spans[step.at] : tape.spans[step.at + step.n]]
         registers = step.kind == Kind.DOTS and not step.wide and step.k != Dots.EACH
-        return np.asarray(slots[:, None] + np.arange(WIDTH if registers else 1), dtype=np.int64)
+        return slots[:, None] + np.arange(WIDTH if registers else 1)
     return tape.index[:0]
