@@ -51,6 +51,10 @@ class Op:
         return f"<op {self.name or self.symbol!r}>"
 
 
+class Call(Op):
+    """A compiled call. Its node has no number of its own: the outputs above it hold those."""
+
+
 OPS: dict[str, Op] = {}
 
 

@@ -218,6 +218,16 @@ def test_plain_numbers_behave_as_themselves(fn):
         assert outcome(f, n) == outcome(fn, n), n
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_narrow_arrays_are_promoted_as_numpy_does(dtype):
+    def fn(data):
+        return data * np.array([3, 7]) / 3
+
+    f = bp.jit(fn)
+    for data in np.array([[200, 101], [100, 0]], dtype):
+        assert f(data).tolist() == fn(data).tolist()
+
+
 def test_number_arguments_need_no_new_trace():
     f = bp.jit(lambda x, t, n, data: x * np.exp(-t / 2) + (n + 1) * (data * x).sum())
     for k in range(5):

@@ -12,7 +12,7 @@ from pathlib import Path
 import graphviz
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import micrograd_bp as bp
@@ -243,6 +243,7 @@ def test_labels_stay_as_typed():
 
 @settings(max_examples=5, deadline=None)
 @given(st.lists(st.text(st.characters(), max_size=12), min_size=20, max_size=20))
+@example(["jit f"] * 20)
 def test_any_text_gives_well_formed_svg(labels):
     leaves = [Value(1.0, (), label, label) for label in labels]
     picture = Picture(draw_graph(bp.maximum(*leaves)))

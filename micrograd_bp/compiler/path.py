@@ -12,7 +12,7 @@ from .. import hooks
 from ..data import Array
 from ..engine import Value, make_node
 from ..errors import TraceError
-from ..ops import Op
+from ..ops import Call, Op
 from .blame import Line, defined_at, describe, first_line_where, raised_at
 from .machine import Machine
 from .passes import optimize
@@ -90,6 +90,8 @@ class Path:
             changed = _watch(args, kwargs)
             result = fn(*args, **kwargs)
             self._changed = changed()
+            if not pin and getattr(hooks.recorder(), "wants_real_numbers", False):
+                raise TypeError("arithmetic in a narrow dtype")
             return self._outputs(result, parts, line)
 
         try:
@@ -189,7 +191,7 @@ class Path:
             return node
 
         plain = outputs.tolist()
-        call = make_node(Op(f"jit {name}", push_call), inputs, (*numbers[wanted].tolist(), 0.0))
+        call = make_node(Call(f"jit {name}", push_call), inputs, (*numbers[wanted].tolist(), 0.0))
         results = [output(k, plain[k], label) for k, label in enumerate(self.labels)]
         rest = iter(plain[len(results) :])
         return rebuild(self.form, results, lambda kind: kind(next(rest)))

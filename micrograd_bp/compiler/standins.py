@@ -136,6 +136,10 @@ def _binary(name: str, reflected: bool) -> Callable[..., Any]:
                 if name == "and":
                     return Number(both, answer)
                 return compare("ge" if name == "or" else "eq", both, 1, type(answer))
+        recorder: Any = hooks.recorder()
+        if recorder and isinstance(self.number, np.generic) and not _is_exact(self.number):
+            # Within an object array, a float32 or an int8 is not promoted as NumPy would do it.
+            recorder.wants_real_numbers = True
         return function(pinned(a), pinned(b))
 
     return method

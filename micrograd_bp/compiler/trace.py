@@ -59,6 +59,7 @@ class Recorder:
         self.constants: dict[Node, int] = {}
         self.operands = 0
         self.printed = False
+        self.wants_real_numbers = False
         self.fault: TraceError | None = None
 
     def node(self, node: Value) -> None:

@@ -10,6 +10,7 @@ from ..engine import Value, topological
 from ..faults import first_bad_value
 from ..module import Module
 from ..nn import MLP
+from ..ops import Call
 from .text import lowered, raised, visible
 
 
@@ -72,7 +73,7 @@ def is_activation(node: Value) -> bool:
 
 def is_call(node: Value) -> bool:
     """The hub of a jitted call. Its numbers are placeholders: its outputs hold the real ones."""
-    return node._rule.partials is None and node._rule.symbol.startswith("jit ")
+    return isinstance(node._rule, Call)
 
 
 def _places(model: Module) -> dict[Value, Place]:
