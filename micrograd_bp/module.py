@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .engine import Value
+from .hooks import recorder
 
 if TYPE_CHECKING:
     import numpy as np
@@ -25,8 +26,7 @@ class Module:
         return list(dict.fromkeys(_parameters(self, {id(self): self})))
 
     def zero_grad(self) -> None:
-        for p in self.parameters():
-            p.grad = 0
+        zero_grad(self.parameters())
 
     def get_vector(self) -> NDArray[np.float64]:
         """The parameters' data as one array, in the order of `parameters()`."""
@@ -96,6 +96,13 @@ class Module:
         if rest := [p for p in self.parameters() if p not in named]:
             blocks["parameters()"] = np.array(rest, dtype=object)
         return blocks
+
+
+def zero_grad(params: Iterable[Value]) -> None:
+    if trace := recorder():
+        trace.refuse("zero_grad")
+    for p in params:
+        p.grad = 0
 
 
 def _plain(item: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from . import updates
 from .data import Array
 from .engine import Value
+from .module import zero_grad
 from .scalars import bounded
 
 __all__ = ["SGD", "Adam"]
@@ -42,8 +43,7 @@ class Optimizer:
         self._rule()
 
     def zero_grad(self) -> None:
-        for p in self.params:
-            p.grad = 0
+        zero_grad(self.params)
 
     def step(self) -> None:
         """Move each parameter by its `.grad`."""

@@ -311,6 +311,23 @@ def reads_an_attribute(x):
     return x[0] * getattr(x[0], "m", 0)  # here
 
 
+def reads_a_gradient(x):
+    return x[0] - 0.1 * x[0].grad  # here
+
+
+def sets_a_gradient(x):  # here
+    x[0].grad = 0
+
+
+def zeroes_gradients(x):
+    bp.SGD([V(1.0)], 0.1).zero_grad()  # here
+
+
+def keeps_a_cache(x, cache=[]):  # here  # noqa: B006
+    cache.append(x[0] * 2)
+    return sum(cache)
+
+
 def copies(x):
     return copy.copy(x[0]) * 2  # here
 
@@ -341,6 +358,10 @@ FAULTS = {
     reads_the_clock: "clock",
     changes_an_argument: "changing an argument",
     reads_an_attribute: "free attribute",
+    reads_a_gradient: ".grad",
+    sets_a_gradient: "changing an argument",
+    zeroes_gradients: "zero_grad",
+    keeps_a_cache: "keeps state",
     copies: "copying",
     uses_a_thread: "another thread",
     returns_text: "text made from a Value",
@@ -355,6 +376,90 @@ def test_nothing_is_frozen_silently(fn):
     with pytest.raises(bp.TraceError, match=rf"test_jit.py, line \d+ .*# here.*{FAULTS[fn]}"):
         bp.jit(fn)(args)
     assert args == [x] and x.data == 2.0 and random.getstate() == state
+
+
+class Stateful(bp.Module):
+    def __init__(self, step):
+        self.step, self.w, self.h, self.calls, self.last = step, V(0.5), V(0.0), 0, None
+
+    def __call__(self, x):
+        self.calls += 1
+        y = self.step(self, x)
+        self.h, self.last = y, x
+        return y
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda m, x: (m.w * m.h + x).tanh(),
+        lambda m, x: m.w * (x if m.last is None else m.last),
+        lambda m, x: m.w * x * (1 if m.calls > 100 else 0.1),
+    ],
+)
+def test_a_model_that_keeps_state_is_refused(step):
+    model = Stateful(step)
+    before = dict(vars(model))
+    with pytest.raises(bp.TraceError, match="keeps state"):
+        bp.jit(model)(V(1.0))
+    assert vars(model) == before
+
+
+def test_state_that_is_only_written_is_no_fault():
+    model = Stateful(lambda m, x: m.w * x)
+    f = bp.jit(model)
+    assert [f(V(x)).data for x in (2.0, 4.0)] == [1, 2]
+    model.h.backward()
+    assert type(model.calls) is int and model.w.grad == 2
+
+
+def matches(x, _):
+    match x > 0:
+        case True:
+            return x * 2
+    return x * 3
+
+
+def truncates(x, whole):
+    copy = whole.copy()
+    copy[0] = 1.7
+    return x * copy.sum()
+
+
+MASKS = np.array([[True, False, False], [True, True, True], [False, True, True]])
+
+
+@pytest.mark.parametrize(
+    ("fn", "arguments"),
+    [
+        (lambda x, flag: x * 2 if flag is True else x * 3, [False, True]),
+        (lambda x, flags: x * 2 if flags[0] is not False else x * 3, [[True], [False]]),
+        (lambda x, n: x * 2 if type(n) is int else x * 3, [1, 1.0]),
+        (lambda x, a: x * 2 if a.dtype == float else x * 3, [np.ones(2), np.ones(2, int)]),
+        (lambda x, _: x * 2 if (x > 0) is True else x * 3, [None]),
+        (lambda x, n: x * 2 if (n > 0) is False else x * 3, [1, -1]),
+        (matches, [None]),
+        (truncates, np.array([[5, 2], [3, 4]])),
+        (lambda x, mask: x * mask.sum(), MASKS),
+        (lambda x, mask: x * (~mask).sum(), MASKS),
+        (lambda x, mask: x * (mask & mask[::-1]).mean(), MASKS),
+    ],
+)
+def test_code_that_can_tell_a_stand_in_from_a_number(fn, arguments):
+    f = bp.jit(fn)
+    for argument in arguments:
+        for x in (0.0, -1.0, 2.0):  # at 0 both branches give one value
+            assert bp.value_and_grad(f)(x, argument) == bp.value_and_grad(fn)(x, argument)
+
+
+def test_masks_and_harmless_uses_of_type_need_no_new_trace():
+    def fn(x, t, mask):
+        assert type(x).__name__ == "Value"
+        return sum(x * t * mask - x * ~mask)
+
+    f = bp.jit(fn)
+    assert [f(V(2.0), t, mask).data for t, mask in enumerate(MASKS)] == [-4, 6, 6]
+    assert len(f.traces) == 1
 
 
 def test_changing_a_module_argument_is_refused():

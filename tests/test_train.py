@@ -358,7 +358,13 @@ def remembering(m, x):
     return [m.state] * 2
 
 
+def warming_up(m, x):
+    m.steps += 1
+    return [m.b[0] * x[0] * (1 if m.steps > 100 else 0.1)] * 2
+
+
 UNTRACEABLE = [
+    (warming_up, "changes at each run"),
     (dropout(lambda m: random.random()), "random"),
     (dropout(lambda m: np.random.rand()), "random"),
     (dropout(lambda m: m.rng.random()), "random"),
@@ -379,6 +385,7 @@ def test_an_untraceable_model_runs_eagerly_with_one_warning(forward, why):
         np.random.seed(0)
         model = Custom(forward)
         model.rng, model.twice = np.random.default_rng(0), 2 * model.b[0]
+        model.steps = 0
         result = trained(model, X, Y, epochs=2, batch_size=50, seed=0, validation=(X, Y), jit=jit)
         return [*result, random.random(), np.random.rand(), model.rng.random()]
 
@@ -386,6 +393,13 @@ def test_an_untraceable_model_runs_eagerly_with_one_warning(forward, why):
         compiled = run(True)
     assert [w.filename for w in caught] == [__file__]
     assert_allclose(compiled, run(False), rtol=1e-12)
+
+
+def test_a_comparison_that_is_tested_by_identity():
+    def model(x):
+        return x[0] * 2 if (x[0] > 0) is True else x[0] * 3
+
+    assert bp.predict(model, [[-1.0], [1.0]]).tolist() == [-3, 2]
 
 
 def test_a_decision_that_native_rounding_flips():

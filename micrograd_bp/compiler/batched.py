@@ -38,7 +38,10 @@ class RowPath:
         line = defined_at(fn)
         try:
             self.trace: Trace = record(
-                lambda: fn(cells[: X.shape[1]], cells[X.shape[1] :]), [*cells, *params], line
+                lambda: fn(cells[: X.shape[1]], cells[X.shape[1] :]),
+                [*cells, *params],
+                line,
+                before.wants_bools,
             )
             if before.rolled():
                 raise TraceError("it draws random numbers, which compiled code would freeze")

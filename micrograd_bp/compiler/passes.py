@@ -29,6 +29,18 @@ def optimize(graph: Graph) -> Graph:
     return Graph(tuple(nodes), graph.sources, tuple(roots[: len(graph.outputs)]), guards)
 
 
+def agree(a: Graph, b: Graph, numbers: dict[int, float]) -> bool:
+    """Whether the outputs are the same expressions, once some of a's sources are `numbers`."""
+    nodes = [constant(numbers[i]) if i in numbers else node for i, node in enumerate(a.nodes)]
+    place = dict(zip(b.sources, a.sources, strict=True))
+    for i, node in enumerate(b.nodes):
+        if i not in place:
+            place[i] = len(nodes)
+            nodes.append(node if node[0] == "const" else (node[0], *map(place.get, node[1:])))
+    alias = _simplify(nodes)
+    return [alias[i] for i in a.outputs] == [alias[place[i]] for i in b.outputs]
+
+
 def drop_dead(nodes: list[Node], roots: list[int]) -> list[int]:
     """Remove the ops that no root needs, and count the uses of every node."""
     uses = [0] * len(nodes)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dis
 import gc
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,6 +24,8 @@ _ENDS = {float, int, str, bool, bytes, type(None), Value}
 # Names through which code can get numbers that no generator of ours accounts for.
 _ENTROPY = {"default_rng", "Random", "RandomState", "SystemRandom", "secrets", "urandom", "time"}
 _ENTROPY |= {"rand", "randn", "perf_counter", "now"}
+# Names through which code can tell a number's stand-in from the number.
+_TYPES = {"type", "dtype", "copy", "empty_like", "full_like", "ones_like", "zeros_like"}
 
 
 def reachable(*roots: object) -> Iterator[Any]:
@@ -68,8 +73,31 @@ def _names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
+@lru_cache(maxsize=1024)
+def _tests_for_bool(code: CodeType) -> bool:
+    """Whether it has `x is True`, `x is False` or such a `case`, where x is no attribute."""
+    if any(_tests_for_bool(c) for c in code.co_consts if isinstance(c, CodeType)):
+        return True
+    steps = dis.get_instructions(code) if any(type(c) is bool for c in code.co_consts) else ()
+    return any(
+        x.opname != "LOAD_ATTR" and type(constant.argval) is bool and test.opname == "IS_OP"
+        for (x, constant), (_, test) in pairwise(pairwise(steps))
+    )
+
+
+class _Counter:
+    """Stands in for a number that may be counted on with. Any other use raises TypeError."""
+
+    __eq__ = __bool__ = None  # type: ignore[assignment]
+
+    def __add__(self, step: object) -> Any:
+        return self if isinstance(step, (int, float)) else NotImplemented
+
+    __sub__ = __add__
+
+
 class Before:
-    """The state that a trial run of `roots` could disturb: random generators, and Modules."""
+    """What a trial run of `roots` could disturb, and what their code could do to a trace."""
 
     def __init__(self, *roots: object) -> None:
         found = list(reachable(*roots))
@@ -77,10 +105,42 @@ class Before:
         own = [x for x in found if isinstance(x, kinds) and not isinstance(x, random.SystemRandom)]
         self._generators: list[Any] = [(g, _state(g)) for g in (random, np.random, *own)]
         self._modules = [(x, dict(vars(x))) for x in found if isinstance(x, Module)]
-        code = (x for x in found if isinstance(x, FunctionType) and not is_library(x.__module__))
-        self.may_vary = any(isinstance(x, random.SystemRandom) for x in found) or any(
-            not _ENTROPY.isdisjoint(_names(function.__code__)) for function in code
-        )
+        functions = (x for x in found if isinstance(x, FunctionType))
+        code = [function.__code__ for function in functions if not is_library(function.__module__)]
+        names = {name for each in code for name in _names(each)}
+        entropy = any(isinstance(x, random.SystemRandom) for x in found)
+        self.may_vary = entropy or not _ENTROPY.isdisjoint(names)
+        self.asks_types = not _TYPES.isdisjoint(names)
+        self.wants_bools = any(map(_tests_for_bool, code))
+
+    def altered(self) -> list[tuple[dict[str, Any], str, Any]]:
+        """Each attribute of a Module that has been replaced: where it is, its name, what it was."""
+        return [
+            (vars(module), name, old)
+            for module, attributes in self._modules
+            for name, old in attributes.items()
+            if vars(module).get(name) is not old
+        ]
+
+    def reads_a_counter(self, run: Callable[[], object]) -> bool:
+        """Whether `run` depends on a number that it changes, as a warm-up does after many calls."""
+        counters = [
+            (attributes, name, attributes[name])
+            for attributes, name, old in self.altered()
+            if type(old) in (int, float) and type(attributes.get(name)) in (int, float)
+            if attributes[name] != old
+        ]
+        try:
+            for attributes, name, _ in counters:
+                attributes[name] = _Counter()
+            if counters:
+                run()
+        except Exception:
+            return True
+        finally:
+            for attributes, name, number in counters:
+                attributes[name] = number
+        return False
 
     def rolled(self) -> bool:
         """Whether a random number has been drawn."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from .. import hooks
 from ..engine import Value, apply
 from ..ops import OPS
+from .blame import is_library
 
 LARGEST_INT = 2**53  # floats hold every whole number below it
 BOOLS = (bool, np.bool_)
@@ -23,6 +25,7 @@ INTS = (int, np.int64)
 FLOATS = (float, np.float64)
 
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "power"}
+_COMPARING = (Value.__module__, __name__.rpartition(".")[0])
 _UFUNCS = {name for name, op in OPS.items() if op.arity == 1 and hasattr(np, name)}
 
 
@@ -53,6 +56,9 @@ class Number(hooks.Traced):
     def __abs__(self) -> Any:
         return _result("absolute", abs(self.number), self)
 
+    def __invert__(self) -> Any:
+        return compare("eq", self, 0, np.bool_) if isinstance(self, np.bool_) else ~pinned(self)
+
 
 def pinned(x: Any) -> Any:
     """The plain number behind `x`, which the trace now depends on exactly."""
@@ -66,13 +72,23 @@ def pinned(x: Any) -> Any:
     return number
 
 
-def compare(test: str, a: Any, b: Any, kind: type = bool) -> Number:
+def compare(test: str, a: Any, b: Any, kind: type = bool) -> Any:
     if test in ("gt", "ge"):
         test, a, b = test.replace("g", "l"), b, a
     node = apply(OPS["eq" if test == "ne" else test], a, b)
     if test == "ne":
         node = apply(OPS["eq"], node, 0.0)
+    if kind is bool and getattr(hooks.recorder(), "wants_bools", False) and _asked_by_user():
+        return _guard(node)
     return Number(node, kind(node._data))
+
+
+def _asked_by_user() -> bool:
+    """Whether a comparison is not one of ours, which go to `where` and need no guard."""
+    frame: Any = sys._getframe()
+    while (module := frame.f_globals.get("__name__", "")).startswith(_COMPARING):
+        frame = frame.f_back
+    return not is_library(module)
 
 
 def _guard(condition: Value) -> bool:
@@ -92,8 +108,11 @@ def _is_exact(x: Any) -> bool:
 
 def _result(name: str, answer: Any, *operands: Any) -> Any:
     """`answer` as a Number if the op `name` stands for what Python did, or else pinned."""
-    if not hooks.recorder():
+    recorder: Any = hooks.recorder()
+    if not recorder:
         return answer
+    # Within an object array, NumPy's True + True is True, where a mask's sum would be 2.
+    recorder.wants_real_numbers |= type(answer) is np.bool_
     whole, plain = type(answer) in INTS, [_plain(x) for x in operands]
     if (
         type(answer) in BOOLS
@@ -156,6 +175,6 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Number, f"__{_name}__", _binary(_name, reflected=False))
 for _function in (
     *(float, int, complex, hash, str, repr, format, round, math.floor, math.ceil, math.trunc),
-    *(operator.index, operator.invert, operator.pos),
+    *(operator.index, operator.pos),
 ):
     setattr(Number, f"__{_function.__name__}__", _pinning(_function))

@@ -21,7 +21,8 @@ Form = tuple[Any, ...]
 
 _ATOMS = (str, bytes, int, float, complex, np.generic, range, type(None))
 _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType)
-_NUMBERS = {float, bool, np.bool_, np.float64, np.float32}
+# A bool is part of the form, since no stand-in could pass `flag is True`.
+_NUMBERS = {float, np.bool_, np.float64, np.float32}
 _WHOLE = {int, np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8}
 
 

@@ -29,9 +29,11 @@ _REFUSALS = {
     "write": "compiled code cannot repeat setting .data. Set it outside the function",
     "backward": "compiled code cannot repeat backward(). Call it on the function's result, "
     "or use bp.grad inside",
+    "zero_grad": "compiled code cannot repeat zero_grad(). Call it outside the function",
     "hand-written": "a hand-written op or _backward is Python that compiled code cannot run. "
     "Write it with Value's own operations, or apply it outside the function",
-    "attribute": "a free attribute of an argument would be frozen. Pass it as an argument itself",
+    "attribute": "an argument's .grad or free attribute would be frozen. "
+    "Pass it as an argument itself",
     "size": f"the trace passed the limit of {MAX_NODES:,} nodes or {MAX_OPERANDS:,} operands. "
     "If the loop is meant to be this long, compile its body alone",
     "unseen": "a Value was made where the trace could not see it (by copying, or in another "
@@ -44,35 +46,38 @@ class Trace(NamedTuple):
     captured: list[Value]
     guard_lines: list[Line]
     work: int  # roughly the operations in one forward pass
+    stored: bool  # whether the function put a Value that it computed somewhere that lasts
 
 
 class Recorder:
     """The engine's `hooks.Recorder`."""
 
-    def __init__(self, known: Sequence[Value]) -> None:
+    def __init__(self, known: Sequence[Value], wants_bools: bool) -> None:
         self.nodes: list[Node] = [SOURCE] * len(known)
         self.known = len(known)
         self.index = {id(value): k for k, value in enumerate(known)}
         self.alive: list[object] = list(known)  # so that no id is used twice
+        self.computed: list[Value] = []
         self.leaves: list[tuple[int, weakref.ref[Value]]] = []
         self.guards: dict[int, tuple[bool, Line]] = {}
         self.constants: dict[Node, int] = {}
         self.operands = 0
         self.printed = False
         self.wants_real_numbers = False
+        self.wants_bools = wants_bools
         self.fault: TraceError | None = None
 
     def node(self, node: Value) -> None:
         index = self.index
         found = [index[id(x)] if id(x) in index else self.find(x) for x in node._inputs]
         self.operands += len(found)
-        self._add(node, (node._rule.name, *found))
+        self._add(node, (node._rule.name, *found), self.computed)
 
     def leaf(self, leaf: Value, data: object) -> None:
         if leaf._inputs:
             self.refuse("hand-written")
         if isinstance(data, hooks.Traced):
-            self._add(leaf, ("detach", self.find(data.node)))
+            self._add(leaf, ("detach", self.find(data.node)), self.computed)
         else:
             self._add_leaf(leaf, constant(leaf._data))
 
@@ -110,19 +115,21 @@ class Recorder:
             self.alive.append(x)
         return self.constants[node]
 
-    def _add(self, value: Value, node: Node) -> None:
+    def _add(self, value: Value, node: Node, holder: list[Any]) -> None:
         self.index[id(value)] = len(self.nodes)
         self.nodes.append(node)
-        self.alive.append(value)
+        holder.append(value)
         if len(self.nodes) > MAX_NODES or self.operands > MAX_OPERANDS:
             self.refuse("size")
 
     def _add_leaf(self, value: Value, node: Node) -> None:
         self.leaves.append((len(self.nodes), weakref.ref(value)))
-        self._add(value, node)
+        self._add(value, node, self.alive)
 
     def finish(self, outputs: tuple[int, ...], line: Line) -> Trace:
         """With the traced graph dropped, the leaves still alive are those the program holds."""
+        computed = list(map(weakref.ref, self.computed))
+        self.computed.clear()
         self.alive.clear()
         sources, captured = list(range(self.known)), []
         for k, reference in self.leaves:
@@ -135,7 +142,8 @@ class Recorder:
                 self.refuse("unseen", line)
         guards = tuple((k, truth) for k, (truth, _) in self.guards.items())
         graph = Graph(tuple(self.nodes), tuple(sources), outputs, guards)
-        return Trace(graph, captured, [line for _, line in self.guards.values()], self.operands + 1)
+        lines = [line for _, line in self.guards.values()]
+        return Trace(graph, captured, lines, self.operands + 1, any(ref() for ref in computed))
 
 
 @contextmanager
@@ -151,9 +159,14 @@ def no_collection() -> Iterator[None]:
 
 
 @no_collection()
-def record(run: Callable[[], Sequence[Value]], known: Sequence[Value], line: Line) -> Trace:
-    """Trace `run`. `known` are the first sources, and `line` is blamed where no other is."""
-    recorder = Recorder(known)
+def record(
+    run: Callable[[], Sequence[Value]], known: Sequence[Value], line: Line, wants_bools: bool
+) -> Trace:
+    """Trace `run`. `known` are the first sources, and `line` is blamed where no other is.
+
+    With `wants_bools`, each comparison in the user's code gives a real bool, and records a guard.
+    """
+    recorder = Recorder(known, wants_bools)
     token = hooks.active.set(recorder)
     try:
         outputs = tuple(map(recorder.find, run()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -135,13 +136,15 @@ class Rows:
         from ..compiler.batched import RowPath  # Numba is loaded only if it is needed
 
         before = Before(self.fn)
+        trace = partial(RowPath, self.fn, self.params, self.X, self.Y, row, before)
         try:
             with holding(self.params, theta):
-                path = RowPath(self.fn, self.params, self.X, self.Y, row, before)
+                path = trace()
                 if not self._steady:
-                    again = RowPath(self.fn, self.params, self.X, self.Y, row, before)
-                    if again.trace[:2] != path.trace[:2]:
+                    if trace().trace[:2] != path.trace[:2]:
                         raise TraceError("its graph differs from one run to the next")
+                    if before.reads_a_counter(trace):
+                        raise TraceError("it uses a number that it changes at each run")
                     self._steady = True
             if any(path.trace[:2] == known.trace[:2] for known in self.paths):
                 return False
@@ -159,6 +162,7 @@ class Rows:
         before.restore()
         if fault.__cause__:  # a fault of the model's own is raised from here, with no warning
             next(self._eager(theta, np.array([row]), False))
+            before.restore()
         self.mode.give_up(fault)
         return False
 

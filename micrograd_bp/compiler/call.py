@@ -1,0 +1,201 @@
+"""Traces one call of a jitted function, and refuses what a tape would freeze."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+from .. import hooks
+from ..engine import Value
+from ..errors import TraceError
+from .blame import defined_at, describe, first_line_where, raised_at
+from .passes import agree
+from .reach import Before
+from .standins import Number, pinned
+from .structures import Form, Parts, rebuild
+from .trace import Trace, record
+
+_RANDOM = (
+    "a random draw, or a reading of the clock, would be frozen into the compiled code. "
+    "Draw outside the function, and pass the numbers as arguments"
+)
+_CHANGED = "compiled code cannot repeat changing an argument. Change a copy, and return that"
+_STATE = (
+    "it keeps state from one call to the next, which compiled code would freeze. "
+    "Take the state as an argument, and return the new one"
+)
+
+
+class Result(NamedTuple):
+    """What the function returned, but for the numbers."""
+
+    form: Form
+    labels: list[str]  # of its Values
+
+
+def trace_call(fn: Any, form: Form, parts: Parts) -> tuple[Trace, Result]:
+    # An exception may be due only to the stand-ins, as when a library wants real numbers.
+    for pin in (False, True) if parts.numbers else (True,):
+        try:
+            return _Call(fn, form, parts).checked(pin)
+        except TraceError:
+            raise
+        except Exception as error:
+            failure = error
+    numbers = iter(parts.numbers)
+    args, kwargs = rebuild(form, list(parts.values), lambda kind: kind(next(numbers)))
+    fn(*args, **kwargs)  # if the fault is the function's own, it is raised from here
+    problem = (
+        f"this raises {failure!r} only in a trace, where arguments and comparisons are "
+        "stand-ins. Wrap a comparison in bool(), or move this step out of the function"
+    )
+    raise TraceError(describe(raised_at(failure, defined_at(fn)), problem)) from failure
+
+
+class _Call:
+    """With `pin`, the function gets its real numbers, and the trace holds only for those."""
+
+    def __init__(self, fn: Any, form: Form, parts: Parts) -> None:
+        self.fn, self.form, self.parts = fn, form, parts
+        self.before, self.line = Before(fn, *parts.objects), defined_at(fn)
+        self.changed = False
+
+    def checked(self, pin: bool) -> tuple[Trace, Result]:
+        before = self.before
+        try:
+            trace = self._record(pin)
+            result, problem = self.result, self._problem(trace, pin)
+            if not problem and not pin and before.asks_types:
+                self._require_same_with_real_numbers(trace, result)
+        except Exception:
+            before.restore()
+            raise
+        if not problem:
+            return trace, result
+        rolled, line = before.rolled(), self.line
+        before.restore()
+        if rolled or (self.changed and not self.parts.objects):  # an object is the caller's own
+            args, kwargs = self._arguments(pin=True)
+            happened = before.rolled if rolled else _watch(args, kwargs)
+            line = first_line_where(happened, lambda: self.fn(*args, **kwargs), line)
+            before.restore()
+        raise TraceError(describe(line, problem))
+
+    def _problem(self, trace: Trace, pin: bool) -> str | None:
+        before = self.before
+        if self.changed:
+            return _CHANGED
+        if before.rolled():
+            return _RANDOM
+        keeps = trace.stored or before.altered()
+        if (keeps or before.may_vary) and self._record(pin)[:2] != trace[:2]:
+            return _STATE if keeps else _RANDOM
+        return _STATE if before.reads_a_counter(lambda: self._record(pin)) else None
+
+    def _require_same_with_real_numbers(self, trace: Trace, result: Result) -> None:
+        """`type` and `.dtype` see through stand-ins, and may have sent the trace another way."""
+        real = self._record(pin=True)
+        numbers = dict(enumerate((leaf._data for leaf in self.leaves), len(self.values)))
+        same = (real.captured, self.result) == (trace.captured, result)
+        if not same or not agree(trace.graph, real.graph, numbers):
+            raise TypeError("the result depends on the types of the numbers")
+
+    def _arguments(self, pin: bool) -> Any:
+        pairs = zip(self.leaves, self.parts.numbers, strict=True)
+
+        def number(kind: Any) -> Any:
+            leaf, given = next(pairs)
+            stand_in = Number(leaf, kind(given))
+            return pinned(stand_in) if pin else stand_in
+
+        return rebuild(self.form, self.values, number)
+
+    def _record(self, pin: bool) -> Trace:
+        # New ones each time, so that an argument kept from the last run shows as captured.
+        self.values = [_stand_in(value) for value in self.parts.values]
+        self.leaves = [Value(number) for number in self.parts.numbers]
+
+        def run() -> list[Value]:
+            args, kwargs = self._arguments(pin)
+            changed = _watch(args, kwargs)
+            result = self.fn(*args, **kwargs)
+            self.changed = changed() or any(v.grad is not _UNREAD for v in self.values)
+            if not pin and getattr(hooks.recorder(), "wants_real_numbers", False):
+                raise TypeError("arithmetic in a narrow dtype")
+            return self._outputs(result)
+
+        try:
+            return record(run, [*self.values, *self.leaves], self.line, self.before.wants_bools)
+        finally:
+            for value in self.values:  # the function may have stored a graph that holds them
+                value.grad = 0
+
+    def _outputs(self, result: Any) -> list[Value]:
+        parts = Parts()
+        form = parts.form(result)
+        foreign = [x for x in parts.objects if not any(x is y for y in self.parts.objects)]
+        recorder = hooks.recorder()
+        if foreign or (recorder and recorder.printed and _holds_text(form)):
+            what = f"a {type(foreign[0]).__name__}" if foreign else "text made from a Value"
+            raise TraceError(
+                describe(
+                    self.line,
+                    f"compiled code cannot return {what}. Return Values and numbers, "
+                    "alone or in lists, tuples, dicts, dataclasses or arrays",
+                )
+            )
+        self.result = Result(form, [value.label for value in parts.values])
+        return [*parts.values, *(x.node if type(x) is Number else Value(x) for x in parts.numbers)]
+
+
+def _refuse_attribute(*_: object) -> NoReturn:
+    if recorder := hooks.recorder():
+        recorder.refuse("attribute")
+    raise AttributeError("a trace's stand-in has no such attribute")
+
+
+class _Unread:
+    """A stand-in's `.grad`. It may be printed, and any other use raises."""
+
+    __bool__ = __float__ = __eq__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse_attribute
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = __abs__ = _refuse_attribute
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_attribute
+
+    def __repr__(self) -> str:
+        return "?"
+
+
+_UNREAD: Any = _Unread()
+
+
+def _stand_in(value: Value) -> Value:
+    """A leaf like `value`, whose other attributes refuse to be read, as they would be frozen."""
+    kind = type(value)
+    if extra := vars(value).keys() - {"label"}:
+        kind = type(kind.__name__, (kind,), dict.fromkeys(extra, property(_refuse_attribute)))
+    copy = object.__new__(kind)
+    Value.__init__(copy, value._data, label=value.label)
+    copy.grad = _UNREAD
+    return copy
+
+
+def _watch(*structure: Any) -> Callable[[], bool]:
+    """A function that tells whether `structure` has changed."""
+
+    def look() -> Any:
+        parts = Parts()
+        form = parts.form(structure)
+        return (
+            form,
+            list(parts.values),
+            [id(x) if type(x) is Number else repr(x) for x in parts.numbers],
+        )
+
+    first = look()
+    return lambda: bool(look() != first)
+
+
+def _holds_text(form: Any) -> bool:
+    if form[0] == "atom":
+        return isinstance(form[1], (str, bytes))
+    return form[0] in ("sequence", "dict", "objects", "record") and any(map(_holds_text, form[2:]))
