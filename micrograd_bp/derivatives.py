@@ -8,12 +8,14 @@ No `.grad` is changed.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .engine import Value, apply, propagate, topological
 from .functions import Scalar, array, as_value
@@ -99,6 +101,19 @@ def output_array(result: Any, job: str) -> Any:
             "use jacobian for several"
         )
     return outputs.reshape(()) if job == "grad" else outputs
+
+
+@contextmanager
+def holding(params: Sequence[Value], theta: NDArray[np.float64]) -> Iterator[None]:
+    """Give `params` the numbers `theta` for a while."""
+    own = [p._data for p in params]
+    try:
+        for p, number in zip(params, theta.ravel().tolist(), strict=True):
+            p._data = number
+        yield
+    finally:
+        for p, number in zip(params, own, strict=True):
+            p._data = number
 
 
 def gradient(root: Value, wrt: Sequence[Value]) -> list[float]:

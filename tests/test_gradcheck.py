@@ -190,5 +190,36 @@ def test_bad_input():
         bp.gradcheck(lambda x: x * random.random(), 1.0)
     w = Value(2.0)
     assert bp.gradcheck(lambda x: x[0] ** 2, [w])
-    with pytest.raises(ValueError, match="from the argument"):
-        bp.gradcheck(lambda _: w**2, [w])
+    for x in ([w, w], [w * 1]):
+        with pytest.raises(ValueError, match="a leaf, listed once"):
+            bp.gradcheck(lambda _, x=x: x[0] ** 2, x)
+
+
+@pytest.mark.parametrize("factor", [3.0, 3.0015])
+def test_a_models_parameters_move_in_place(factor):
+    def cube(v):
+        out = Value(v.data**3, (v,))
+
+        def step():
+            v.grad += factor * v.data**2 * out.grad
+
+        out._backward = step
+        return out
+
+    model = bp.MLP(2, [3, 1], activation=cube, seed=0)
+    before = [(p.data, p.grad) for p in model.parameters()]
+    report = bp.gradcheck(lambda _: (model([1.0, -2.0]) - 1) ** 2, model.parameters())
+    assert report.verdicts.tolist() == ["ok" if factor == 3 else "wrong"] * 9 + ["ok"] * 4
+    assert [(p.data, p.grad) for p in model.parameters()] == before
+
+
+@pytest.mark.parametrize("compiled", [bp.jit, lambda fn: fn])
+def test_a_value_that_is_both_captured_and_passed(compiled):
+    w = Value(0.0)
+    report = bp.gradcheck(compiled(lambda x: [w.exp() * x.cos() + x, w.relu()]), w)
+    assert report.gradient.tolist() == [2, 0] and report.verdicts.tolist() == ["ok", "kink"]
+
+
+def test_a_function_that_ignores_x_is_pointed_out():
+    model = bp.Neuron(1, seed=0)
+    assert "model.parameters()" in str(bp.gradcheck(lambda _: model([1.0]), model.get_vector()))

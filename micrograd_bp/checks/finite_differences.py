@@ -15,13 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..derivatives import Function, building_graph, evaluate, gradient, jacobian, output_array
-from ..engine import Value, topological
+from ..data import Array
+from ..derivatives import Function
 from ..functions import array
+from .probe import EPSILON, Probe, ProbeInPlace
 
-Array = NDArray[np.float64]
-
-_EPSILON = float(np.finfo(float).eps)
 _CLOSE = 1e-6  # a relative difference that counts as none
 _BLURRED = 1e-4  # a relative error beyond which an estimate proves nothing
 _MEANINGS = {
@@ -67,21 +65,30 @@ class GradcheckReport:
         if len(entries) > 20:
             lines.append(f"and {len(entries) - 20} more")
         lines += [f"{word}: {text}" for word, text in _MEANINGS.items() if word in self.verdicts]
+        if self.ok and not self.gradient.any():
+            lines.append(
+                "Every derivative is 0, which proves little. Does the function use x? "
+                "To check a model's weights, pass model.parameters() as x."
+            )
         return "\n".join(lines)
 
 
 def gradcheck(fn: Function, x: Any, *args: Any) -> GradcheckReport:
-    """Check every derivative of `fn(x, *args)` with respect to x, a number or a 1-D array."""
+    """Check every derivative of `fn(x, *args)` with respect to x, a number or a 1-D array.
+
+    x may be Values that `fn` uses directly, such as a model's parameters. Those move in place.
+    """
     given = array(x)
     point = np.array([v.data for v in given.flat], dtype=float).reshape(given.shape)
     if not point.size or not np.isfinite(point).all():
         raise ValueError(f"gradcheck needs one or more finite numbers as x, got {point.tolist()}")
-    probe = _Probe(fn, point, args)
+    probe = Probe(fn, point, args)
     if not probe.nodes.isdisjoint(given.flat):
-        raise ValueError(
-            "the function uses the Values in x directly, so moving its argument would check "
-            "nothing; compute the result from the argument"
-        )
+        if any(v._inputs for v in given.flat) or len(set(given.flat)) < given.size:
+            raise ValueError(
+                "the function uses the Values in x directly, so each must be a leaf, listed once"
+            )
+        probe = ProbeInPlace(fn, point, args, given)
     if (np.abs(probe.moved(0, 0.0) - probe.value) > 1000 * probe.noise).any():
         raise ValueError("the function gave two results at the same x; fix its random draws first")
     with np.errstate(all="ignore"):
@@ -92,48 +99,6 @@ def gradcheck(fn: Function, x: Any, *args: Any) -> GradcheckReport:
     return GradcheckReport(
         probe.claimed.reshape(shape), estimates.T.reshape(shape), verdicts.T.reshape(shape)
     )
-
-
-class _Probe:
-    """A function around one point, with its outputs flattened."""
-
-    def __init__(self, fn: Function, point: Array, args: tuple[Any, ...]) -> None:
-        self.fn, self.point, self.args = fn, point, args
-        claimed = np.asarray(jacobian(fn)(point, *args))
-        self.shape, self.claimed = claimed.shape, claimed.reshape(-1, point.size)
-        if not claimed.size:
-            raise ValueError("the function returned no numbers")
-        self.value = np.ravel(evaluate(fn)(point, *args))
-
-        token = building_graph.set(True)  # so that a jitted function shows its nodes
-        try:
-            outputs = output_array(fn(array(point)[()], *args), "jacobian")
-        finally:
-            building_graph.reset(token)
-        graphs = [topological(y) for y in outputs.flat]
-        self.nodes = {node for graph in graphs for node in graph}
-        self.noise = np.array([_rounding_error(graph) for graph in graphs])
-
-    def scale(self, j: int) -> float:
-        """A power of two of about the size of xⱼ, or 1. Steps that are such powers add exactly."""
-        return math.ldexp(1.0, max(0, math.frexp(self.point.flat[j])[1] - 1))
-
-    def shifted(self, j: int, step: float) -> Array:
-        point = self.point.copy()
-        point.flat[j] += step
-        return point
-
-    def moved(self, j: int, step: float) -> Array:
-        try:
-            return np.ravel(evaluate(self.fn)(self.shifted(j, step), *self.args))
-        except Exception:  # it ran at the point itself, so this step left its domain
-            return np.full(self.value.shape, np.nan)
-
-    def changes(self, j: int, steps: Array) -> Array:
-        """f(x ± step) − f(x), shaped (outputs, left and right, steps)."""
-        moved: Array = np.array([[self.moved(j, sign * h) for h in steps] for sign in (-1, 1)])
-        moved -= self.value
-        return np.moveaxis(moved, 2, 0)
 
 
 class _Slope(NamedTuple):
@@ -151,21 +116,14 @@ class _Finding(NamedTuple):
     between: bool = True  # at a kink, whether the gradient lies between the two slopes
 
 
-def _rounding_error(graph: list[Value]) -> float:
-    """To first order, each node's rounding reaches the result times that node's gradient."""
-    slopes = gradient(graph[-1], graph)
-    shares = (abs(node._data * slope) for node, slope in zip(graph, slopes, strict=True))
-    return _EPSILON * sum(filter(math.isfinite, shares))
-
-
-def _settle_kinks(probe: _Probe, j: int) -> Iterator[_Finding]:
+def _settle_kinks(probe: Probe, j: int) -> Iterator[_Finding]:
     """The gradient at a kink is a convention, so what counts is the gradient just beside it."""
     findings = _column(probe, j)
     beside = []
     if any(finding.verdict == "kink" for finding in findings):
         for step in (-probe.scale(j) / 2**20, probe.scale(j) / 2**20):
             if np.isfinite(probe.moved(j, step)).any():
-                beside.append(_column(_Probe(probe.fn, probe.shifted(j, step), probe.args), j))
+                beside.append(_column(probe.beside(j, step), j))
     # Several built-in kinks at one point can add up to a gradient outside the two slopes.
     by_hand = any(node._rule.push for node in probe.nodes)
     for i, finding in enumerate(findings):
@@ -178,7 +136,7 @@ def _settle_kinks(probe: _Probe, j: int) -> Iterator[_Finding]:
         yield finding
 
 
-def _column(probe: _Probe, j: int) -> list[_Finding]:
+def _column(probe: Probe, j: int) -> list[_Finding]:
     """What each output's derivative with respect to xⱼ is found to be."""
     claimed, scale = probe.claimed[:, j], probe.scale(j)
 
@@ -228,7 +186,7 @@ def _judge(claimed: float, changes: Array, steps: Array, noise: float) -> _Findi
     sides = [
         _Slope(math.copysign(math.inf, sign * change[0]), 0.0)
         if vertical
-        else _best_slope(slope, 8 * (noise + _EPSILON * np.abs(change)) / steps)
+        else _best_slope(slope, 8 * (noise + EPSILON * np.abs(change)) / steps)
         for sign, change, slope, vertical in zip((-1, 1), changes, slopes, steep, strict=True)
     ]
     sides = [side for side in sides if not math.isnan(side.value)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from ..compiler.blame import describe, user_depth
 from ..compiler.reach import Before
 from ..data import Array
-from ..derivatives import gradient
+from ..derivatives import gradient, holding
 from ..engine import Value
 from ..errors import TraceError
 
@@ -165,16 +164,3 @@ class Rows:
             before.restore()
         self.mode.give_up(fault)
         return False
-
-
-@contextmanager
-def holding(params: Sequence[Value], theta: Array) -> Iterator[None]:
-    """Give `params` the numbers `theta` for a while."""
-    own = [p._data for p in params]
-    try:
-        for p, number in zip(params, theta.tolist(), strict=True):
-            p._data = number
-        yield
-    finally:
-        for p, number in zip(params, own, strict=True):
-            p._data = number
