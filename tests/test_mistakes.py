@@ -251,3 +251,36 @@ def test_near_misses_suggest_a_tolerance_that_works():
 def test_bad_arrays(arrays, message):
     with pytest.raises(ValueError, match=message):
         check(NET, **arrays)
+
+
+def mazur_dW(x=MAZUR["X"]):
+    return bp.analytic.backprop(**{**MAZUR, "X": x}).dW
+
+
+@pytest.mark.parametrize("decimals", [4, 5, 6])
+def test_answers_rounded_to_decimal_places(decimals):
+    right = mazur_dW()
+    assert check(MAZUR, dW=[d.round(decimals) for d in right])
+    assert named(check(MAZUR, dW=[(-d).round(decimals) for d in right])) == [("sign", 1)]
+    assert not check(MAZUR, dW=[right[0].round(decimals) + 10.0**-decimals, right[1]])
+    assert not check(MAZUR, dW=[0 * right[0], right[1].round(decimals)])
+
+
+def test_a_layer_that_rounds_to_zero():
+    net = {**MAZUR, "X": [0.0005, 0.001]}
+    dW = [d.round(4) for d in mazur_dW(net["X"])]
+    assert not dW[0].any() and check(net, dW=dW)
+    assert not check(net, dW=[0 * d for d in dW])
+
+
+@pytest.mark.parametrize(
+    ("dW", "hint"),
+    [
+        ([0.03 * d for d in RIGHT["dW"]], "0.03 times the right array"),
+        ([0 * d for d in RIGHT["dW"]], "All your entries are 0"),
+        (backprop({**NET, "activations": ["sigmoid"] * 3})["dW"], "tanh, tanh, identity"),
+    ],
+)
+def test_an_unknown_mistake_gets_a_hint(dW, hint):
+    report = check(NET, dW=dW)
+    assert named(report) == [("unknown", 2)] and hint in text(report)

@@ -41,6 +41,12 @@ def read(given: Mapping[str, Any], problem: Problem) -> Answers:
                 answers.float32 = True
             elif (half_unit := _rounding(array)) is not None:
                 answers.rounded[place] = half_unit
+        # An array may have been rounded away altogether, which only the other layers can show.
+        places = [place for place in answers.arrays if place.quantity == quantity]
+        if units := [answers.rounded[place].max() for place in places if place in answers.rounded]:
+            for place in places:
+                if not answers.arrays[place].any():
+                    answers.rounded[place] = np.full_like(answers.arrays[place], min(units))
     return answers
 
 
@@ -119,7 +125,7 @@ def _was_float32(array: Array) -> bool:
 
 
 def _rounding(array: Array) -> Array | None:
-    """How far numbers that were typed or printed, with 4 to 12 digits, may be from their source."""
+    """How far numbers that were typed or printed, with 4 to 12 digits or decimals, may be off."""
     digits = decimals = 0
     for number in array[array != 0].tolist():
         _, written, exponent = Decimal(repr(number)).normalize().as_tuple()
@@ -127,7 +133,7 @@ def _rounding(array: Array) -> Array | None:
             return None
         digits, decimals = max(digits, len(written)), max(decimals, -exponent)
     if digits < 4:
-        return None
+        return np.full_like(array, 0.5 * 10.0**-decimals) if 4 <= decimals <= 12 else None
     # Rounded either to decimal places or to significant digits.
     leading = np.floor(np.log10(np.abs(array)))
     half_unit: Array = 0.5 * 10.0 ** np.maximum(-decimals, leading - digits + 1)

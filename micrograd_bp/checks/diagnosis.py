@@ -14,7 +14,7 @@ from .answers import Answers, shape_error
 from .mistakes import catalogue, describe
 from .replay import KINKED, LINKS, SCALING, Place, Replay, Slip
 from .report import Column, Mistake, judge, worst_entry
-from .rounding import FLOAT32_RTOL, RTOL, Tolerance
+from .rounding import FLOAT32_RTOL, RTOL, Scaled, Tolerance
 from .search import Cause, Finding, Reading
 
 _MOST_KINKS = 64  # each costs a pass through the network
@@ -252,4 +252,21 @@ def _unknown(reading: Reading, finding: Finding, where: str, follows: bool) -> M
             "They nearly agree. If you rounded along the way or used finite differences, "
             f"loosen the check with rtol={10 ** np.ceil(np.log10(gap) + 1):g}."
         )
+    elif not given.any():
+        lines.append("All your entries are 0. Was it filled in?")
+    elif given.size > 1 and tolerance.accepts(
+        given, expected * (factor := _factor(given, expected))
+    ):
+        lines.append(f"Yours is {factor:.6g} times the right array. Is the learning rate in it?")
+    else:
+        problem = reading.replay.problem
+        lines.append(
+            f"The formulas took the activations {', '.join(f.name for f in problem.f)} from the "
+            f"model, and the loss {problem.loss.name}. Are those the ones that you used?"
+        )
     return Mistake("unknown", place.layer, "\n".join(lines))
+
+
+def _factor(given: Array, right: Scaled) -> float:
+    """The multiple of `right` that is nearest to `given`."""
+    return float(np.vdot(given, right.value) / np.vdot(right.value, right.value))
