@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,15 +131,19 @@ class GRNN(Module):
         limits = math.log(_LEAST_SIGMA) + 1, math.log(_MOST_SIGMA) - 1
         low, high = np.clip([typical - 30, typical + 30], *limits)
         # Far from the data's spread the error is flat, so descent starts from the best of a scan.
-        starts = np.clip([now, *(typical - k * math.log(2) for k in range(-1, 11))], low, high)
-        found = minimize(
+        scan = [typical - k * math.log(2) for k in range(-1, 11)]
+        start = min(np.clip(scan, low, high), key=lambda start: log_error(start)[0])
+        descend = partial(
+            minimize,
             log_error,
-            min(starts, key=lambda start: log_error(start)[0]),
             jac=True,
             method="L-BFGS-B",
             bounds=np.column_stack([low, high]),
             options={"maxiter": 200, "ftol": 1e-8},
         )
+        found, now = descend(start), np.clip(now, low, high)
+        if log_error(now)[0] < found.fun:  # never end worse than the σ that the model had
+            found = descend(now)
         self.set_vector(np.exp(found.x))
         return self
 

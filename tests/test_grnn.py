@@ -151,3 +151,11 @@ def test_it_owns_its_data_and_can_be_rebuilt(sigma):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_fit_leaves_a_start_where_the_error_is_flat():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 6e4, 80)
+    y = np.sin(x / 1e4) + 0.1 * rng.normal(size=80)
+    X = np.c_[x, rng.normal(size=80)]
+    assert_allclose(bp.GRNN(X, y, [1, 1]).fit().sigma, bp.GRNN(X, y, X.std(axis=0)).fit().sigma)
