@@ -443,3 +443,19 @@ def test_the_gallery_is_up_to_date(tmp_path, monkeypatch):
     for path in tmp_path.glob("*.svg"):  # positions depend on the fonts, so compare the words
         new, old = (sorted(texts(ET.parse(p).getroot())) for p in (path, ROOT / "viz" / path.name))
         assert new == old, f"{path.name} is stale: run viz/gallery.py"
+
+
+def test_a_picture_after_an_update_keeps_the_forward_numbers():
+    w, x = Value(2.0, label="w"), Value(3.0, label="x")
+    y = w * x
+    assert "has changed" not in Picture(draw_graph(y)).text
+    w.data = 0.5
+    picture = Picture(draw_graph(y))
+    assert picture.data("w") == "2" and "1 value has changed" in picture.text
+
+
+def test_neurons_that_share_their_parameters_claim_none():
+    model = bp.MLP(2, [4, 1], activation="tanh", output="sigmoid", seed=0)
+    loss = sum(model([a, b]) for a in (0, 1) for b in (0, 1))
+    text = Picture(draw_graph(loss, model=model, max_nodes=80)).text
+    assert "Folded: 20 neurons." in text and "0 parameters" not in text

@@ -13,7 +13,7 @@ from ..module import Module
 from .collapse import whole
 from .drawing import Drawing, FilePath
 from .graph import PRECISION, scale_of, to_dot
-from .steps import Step, backward, rewind, script
+from .steps import Step, backward, name_boxes, script
 from .style import THEMES
 from .survey import Survey
 from .text import counted, digits
@@ -43,7 +43,7 @@ def animate_backward(
             f"limit is {MAX_NODES} values and constants, and {3 * MAX_NODES} edges. Animate one "
             "sample or a smaller model, or use draw_graph, which folds big graphs"
         )
-    rewind(survey.order, scene)
+    name_boxes(survey.order, scene)
     transfers = backward(survey.order, scene)
     steps = script(survey.order, scene, transfers, scale_of(scene), precision)
     dot = to_dot(scene, THEMES["light"], direction, precision)

@@ -173,13 +173,14 @@ def _without_middle(
 
 def _folds(groups: list[Group]) -> list[str]:
     """What the groups hide, in words."""
-    neurons = sum(group.fold == "neuron" for group in groups)
+    neurons = [group.members for group in groups if group.fold == "neuron"]
+    own = all(any(not node._inputs for node in members) for members in neurons)
     layers = [size for size in map(neurons_and_samples, groups) if size[0]]
     samples = max((samples for _, samples in layers), default=1)
     alike = sum(len(group.members) for group in groups if group.fold == "alike")
     chained = sum(len(group.members) for group in groups if group.fold == "chain")
     phrases = {
-        f"{counted(neurons, 'neuron')}, each with its parameters": neurons,
+        counted(len(neurons), "neuron") + ", each with its parameters" * own: neurons,
         f"the neurons of {counted(len(layers), 'layer')}": layers,
         f"{samples:,} samples": samples > 1,
         f"{alike:,} values into stacks of like ones, which show ranges": alike,

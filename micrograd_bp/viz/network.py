@@ -57,8 +57,9 @@ def draw_network(
             f"draw_network draws an MLP, got {type(model).__name__}. "
             "For any other model, use draw_graph(output, model=model)"
         )
-    if isinstance(x, (str, os.PathLike)):
-        raise TypeError(f"x must be a sample of numbers; to name a file, write path={x!r}")
+    for name, given in (("x", x), ("y", y)):
+        if isinstance(given, (str, os.PathLike)):
+            raise TypeError(f"{name} must hold numbers; to name a file, write path={given!r}")
     if x is None and y is not None:
         raise ValueError("y was given without x: δ needs both the sample and its target")
     if choice("edges", edges, ("weights", "gradients")) == "gradients" and worksheet:
@@ -66,7 +67,7 @@ def draw_network(
     named = visible(getattr(losses.resolve(loss), "__name__", "custom")).replace("_", " ")
     look = Look(theme_named(theme), digits(precision), edges == "gradients", worksheet, named)
     most = scalars.count("max_neurons", max_neurons, least=2)
-    widest = max(max(len(each.neurons), len(each.neurons[0].w)) for each in model.layers)
+    widest = max(max(W.shape) for W in model.weights)
     if worksheet and widest > most:
         raise ValueError(
             f"a worksheet cannot be solved with neurons left out: pass max_neurons={widest}, "

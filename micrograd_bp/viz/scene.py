@@ -62,6 +62,11 @@ def alone(node: Value) -> Group:
 def compose(survey: Survey, groups: Sequence[Group], *, whole: bool = False) -> Scene:
     """The scene of these groups. Only a `whole` one gives every constant a box of its own."""
     scene = Scene([_box(survey, group) for group in groups], [])
+    if survey.earlier:
+        scene.notes.append(
+            "These are the numbers of the forward pass. "
+            f"The data of {counted(len(survey.earlier), 'value')} has changed since."
+        )
     home = {node: k for k, group in enumerate(groups) for node in group.members}
     for head, group in enumerate(groups):
         links: dict[Link, None] = {}
@@ -142,7 +147,7 @@ def _box(survey: Survey, group: Group) -> Box:
     last = group.shown[-1]
     kind = "parameter" if last in survey.places else "input"
     box = Box("result" if last._inputs or group.fold == "chain" else kind)
-    box.data = [node._data for node in group.shown if not is_call(node)]
+    box.data = [survey.earlier.get(node, node._data) for node in group.shown if not is_call(node)]
     box.grads = [gradient(node) for node in group.shown if not is_call(node)]
     box.alarm = survey.alarms.get(last, "")
     box.outlined = last is survey.root
@@ -172,7 +177,8 @@ def _title(survey: Survey, nodes: Sequence[Value]) -> str:
 
 def _detail(group: Group, kind: str) -> str:
     if group.fold == "neuron":
-        return f"neuron, {counted(sum(not node._inputs for node in group.members), 'parameter')}"
+        own = sum(not node._inputs for node in group.members)  # shared ones have their own boxes
+        return f"neuron, {counted(own, 'parameter')}" if own else "neuron"
     neurons, samples = neurons_and_samples(group)
     if neurons:
         return counted(neurons, "neuron") + (f" × {samples:,} samples" if samples > 1 else "")

@@ -28,19 +28,11 @@ class Transfer:
     total: float
 
 
-def rewind(order: list[Value], scene: Scene) -> None:
-    """Give each box the number that the forward pass saw, and a name to go by in formulas."""
-    seen = {
-        child: x
-        for node in reversed(order)
-        for child, x in zip(node._inputs, node._numbers, strict=False)
-        if isinstance(child, Value)
-    }
+def name_boxes(order: list[Value], scene: Scene) -> None:
+    """Give each box a name to go by in formulas."""
     taken = {box.title for box in scene.boxes}
     names = (name for k in range(1, 2 * len(order) + 1) if (name := f"v{k}") not in taken)
-    for node, box in zip(order, scene.boxes, strict=False):
-        if box.data:
-            box.data = [node._numbers[-1] if node._numbers else seen.get(node, node._data)]
+    for box in scene.boxes[: len(order)]:
         box.title = box.title or next(names)
 
 

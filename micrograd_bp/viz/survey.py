@@ -37,6 +37,7 @@ class Survey:
                 self.users[child].append(node)
         self.places = {} if model is None else _places(model)
         self.alarms = alarms(self.order)
+        self.earlier = _earlier(self.order)
 
     def name(self, node: Value, *, indexed: bool = True) -> str:
         """Its label, or else its symbol in the model: W¹₂₁, or without the index W¹."""
@@ -74,6 +75,21 @@ def is_activation(node: Value) -> bool:
 def is_call(node: Value) -> bool:
     """The hub of a jitted call. Its numbers are placeholders: its outputs hold the real ones."""
     return isinstance(node._rule, Call)
+
+
+def _earlier(order: list[Value]) -> dict[Value, float]:
+    """The numbers that the forward pass saw, for the nodes whose data has been set since."""
+    seen = {
+        child: x
+        for node in reversed(order)
+        if node._rule.partials or is_call(node)  # another may have been given new inputs
+        for child, x in zip(node._inputs, node._numbers, strict=False)
+        if isinstance(child, Value) and x is not child._data
+    }
+    seen |= {node: node._numbers[-1] for node in order if node._numbers}
+    return {
+        node: x for node, x in seen.items() if x is not node._data and repr(x) != repr(node._data)
+    }
 
 
 def _places(model: Module) -> dict[Value, Place]:
