@@ -91,6 +91,13 @@ def check_alignment(X: Any, Y: Any) -> None:
             )
 
 
+def check_columns(name: str, table: Any, like: Any) -> None:
+    """Columns go by position too. Refuse a frame that has those of `like` in another order."""
+    ours, theirs = (list(getattr(each, "columns", ())) for each in (table, like))
+    if ours != theirs and set(ours) == set(theirs):
+        raise ValueError(f"{name} has the columns in another order: {ours}, and not {theirs}")
+
+
 def layer_arrays(
     weights: Sequence[ArrayLike], biases: Sequence[ArrayLike]
 ) -> tuple[list[Array], list[Array]]:
@@ -104,7 +111,8 @@ def layer_arrays(
             expected = f"(outputs, {len(Ws[k - 1]) if k else 'inputs'})"
             raise ValueError(f"weights[{k}] must have shape {expected}, got {W.shape}")
         if b.size != len(W) or b.size not in (1, *b.shape):
-            raise ValueError(f"biases[{k}] must have shape ({len(W)},), got {b.shape}")
+            hint = "; each W is (outputs, inputs), so pass W.T" * (b.size == W.shape[1] != len(W))
+            raise ValueError(f"biases[{k}] must have shape ({len(W)},), got {b.shape}{hint}")
     return Ws, [b.ravel() for b in bs]
 
 

@@ -95,6 +95,8 @@ class Value:
     ) -> None:
         self._data = data if type(data) is float else to_float(data)
         self._inputs = tuple(_children)
+        if self._inputs and not all(isinstance(child, Value) for child in self._inputs):
+            raise TypeError(f"_children must be Values; for a name, write label={_children!r}")
         self._numbers = ()
         self._rule = Op(_op) if _op or self._inputs else _LEAF
         self.grad = 0

@@ -108,6 +108,8 @@ def as_list(xs: Any) -> list[Any]:
     """A model's input or output as a list, since one of them comes bare."""
     if isinstance(xs, list):
         return xs
+    if hasattr(xs, "columns"):  # a frame would give its column names
+        xs = xs.to_numpy()
     return [xs] if _is_scalar(xs) else list(xs)
 
 
@@ -116,6 +118,11 @@ def _is_scalar(x: Any) -> bool:
 
 
 def _some(name: str, xs: Iterable[Scalar]) -> list[Scalar]:
+    if isinstance(xs, Value):
+        raise TypeError(
+            f"{name} needs a list, got one Value. It cannot be a neuron's activation: apply it to "
+            "the model's outputs, and train on those with loss='cross_entropy'"
+        )
     if not (items := list(xs)):
         raise ValueError(f"{name} needs at least one number")
     return items

@@ -52,13 +52,16 @@ def binary_cross_entropy(outputs: Scalars, targets: Scalars) -> Value:
     """Σ (softplus(aᵢ) − tᵢ aᵢ) of logits, with targets from 0 to 1."""
     # Written as two terms that never cancel.
     pairs = _pairs(outputs, targets)
+    _require(pairs, lambda t: 0 <= t <= 1, "binary_cross_entropy needs targets from 0 to 1")
     weights = [w for _, t in pairs for w in (t, 1 - t)]
     return dot(weights, [term.softplus() for a, _ in pairs for term in (-a, a)])
 
 
 def hinge(outputs: Scalars, targets: Scalars) -> Value:
     """Σ max(0, 1 − tᵢ aᵢ), with targets of ±1."""
-    return _total([(1 - t * a).relu() for a, t in _pairs(outputs, targets)])
+    pairs = _pairs(outputs, targets)
+    _require(pairs, lambda t: abs(t) == 1, "hinge needs targets of −1 or 1")
+    return _total([(1 - t * a).relu() for a, t in pairs])
 
 
 NAMED: dict[str, LossFunction] = {
@@ -89,6 +92,13 @@ def _pairs(outputs: Scalars, targets: Scalars) -> list[tuple[Value, Scalar]]:
     if len(outputs) != len(targets) or not outputs:
         raise ValueError(f"the loss got {len(outputs)} outputs and {len(targets)} targets")
     return list(zip(map(as_value, outputs), targets, strict=True))
+
+
+def _require(pairs: list[tuple[Value, Scalar]], valid: Callable[[float], bool], rule: str) -> None:
+    # A target that is a Value may be a model's output, or a cell that `train` has checked.
+    for _, target in pairs:
+        if not isinstance(target, Value) and not valid(target):
+            raise ValueError(f"{rule}, got {target}")
 
 
 def _total(terms: list[Value]) -> Value:

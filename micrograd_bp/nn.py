@@ -126,12 +126,12 @@ class Layer(Module):
     @property
     def weights(self) -> NDArray[np.float64]:
         """A read-only copy of W, shaped (outputs, inputs)."""
-        return _frozen([[w.data for w in neuron.w] for neuron in self.neurons])
+        return _frozen([[_data(w) for w in neuron.w] for neuron in self.neurons])
 
     @property
     def biases(self) -> NDArray[np.float64]:
         """A read-only copy of b."""
-        return _frozen([neuron.b.data for neuron in self.neurons])
+        return _frozen([_data(neuron.b) for neuron in self.neurons])
 
     def _saved_as(self) -> dict[str, Any]:
         # torch.nn.Linear's names. Whatever a subclass adds keeps its own.
@@ -267,6 +267,15 @@ def _initializer(init: Init, nin: int, nout: int, seed: Seed) -> Callable[[], fl
     if init not in known:
         raise ValueError(f"unknown init {init!r}. The known ones are {', '.join(known)}")
     return known[init]
+
+
+def _data(weight: Value) -> float:
+    if not isinstance(weight, Value):
+        raise TypeError(
+            f"a weight or bias was replaced by {weight!r}, which is no parameter. "
+            "Set its .data, or build the model with MLP.from_weights"
+        )
+    return weight.data
 
 
 def _frozen(numbers: list[Any]) -> NDArray[np.float64]:

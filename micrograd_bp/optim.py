@@ -35,7 +35,7 @@ class Optimizer:
                 what = "the result of an operation" if isinstance(p, Value) else type(p).__name__
                 raise TypeError(f"params must be leaf Values, but entry {k} is {what}")
         if not given:
-            raise ValueError("the optimizer got no parameters")
+            raise ValueError("the optimizer got no parameters; only leaf Values are parameters")
         self.params = list(dict.fromkeys(given))  # a shared parameter takes one step, not two
         self.lr = bounded("lr", lr, zero=False)
         self.weight_decay = weight_decay

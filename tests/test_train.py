@@ -54,6 +54,7 @@ def assert_paths_agree(make, X, Y, **options):
     assert not np.allclose(compiled[: -options["epochs"]], make().get_vector())
 
 
+@pytest.mark.filterwarnings("ignore:binary_cross_entropy takes logits")
 @settings(max_examples=120)
 @given(
     st.lists(st.tuples(st.integers(1, 19), st.sampled_from(ACTIVATIONS)), min_size=1, max_size=4),
@@ -449,3 +450,20 @@ def test_history_plots_both_curves():
     lines = bp.History([3.0, 2.0], [4.0, 3.5]).plot().get_lines()
     curves = {line.get_label(): list(line.get_ydata()) for line in lines}
     assert curves == {"training": [3.0, 2.0], "validation": [4.0, 3.5]}
+
+
+def test_a_print_does_not_run_into_the_progress_bar(monkeypatch):
+    terminal = io.StringIO()
+    monkeypatch.setattr(sys, "stdout", terminal)
+    monkeypatch.setattr(sys, "stderr", terminal)
+    trained(network(), *problem(), epochs=2, progress=True, callback=lambda k, _: print("at", k))
+    seen = [line.rpartition("\r")[2] for line in terminal.getvalue().split("\n")]
+    assert seen[-4:-2] == ["at 0", "at 1"] and "2/2" in seen[-2]
+    assert sys.stdout is sys.stderr is terminal
+
+
+def test_a_sigmoid_output_under_binary_cross_entropy_warns():
+    model = bp.MLP(3, [2], output="sigmoid", seed=0)
+    with pytest.warns(UserWarning, match="twice") as caught:
+        trained(model, *problem("binary_cross_entropy"), loss="binary_cross_entropy")
+    assert caught[0].filename == __file__

@@ -52,8 +52,9 @@ class RowPath:
             raise TraceError(describe(raised_at(error, line), problem)) from error
         if params and any(value._inputs for value in self.trace.captured):
             raise TraceError(
-                "it uses a Value that was computed before the call, whose own graph may lead to "
-                "parameters. Compute it within the call, or detach() it"
+                "it uses a Value that was computed before the call. That is no parameter, and is "
+                "not trained. Compute it within the call, detach() it, or make it a leaf, as "
+                "bp.array(0.1 * W) is and 0.1 * bp.array(W) is not"
             )
         self._machines: dict[tuple[int, bool], Machine] = {}
 

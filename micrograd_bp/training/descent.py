@@ -32,11 +32,13 @@ def parameters(model: Any, optimizer: Any) -> list[Value]:
     """The Values that the optimizer may move."""
     if is_ours(optimizer):
         return list(optimizer.params)
-    if not callable(getattr(optimizer, "step", None)):
+    if isinstance(optimizer, type) or not callable(getattr(optimizer, "step", None)):
         raise TypeError(
             f"the optimizer must have a step() method, as bp.SGD(model.parameters(), lr) has; "
             f"got {optimizer!r}"
         )
+    if type(optimizer).__module__.startswith("torch."):
+        raise TypeError("a PyTorch optimizer moves tensors, not Values. Use bp.SGD or bp.Adam")
     known = model.parameters() if hasattr(model, "parameters") else []
     return list(dict.fromkeys([*known, *held_values(optimizer)]))
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..data import check_columns
 from ..losses import Loss
 from ..scalars import count
 from . import problem
 from .descent import Descent, parameters
 from .history import History
+from .progress import progress_bar
 from .rows import Mode, Rows
 
 _ROWS_PER_BLOCK = 65_536  # small epochs are shuffled and run many at a time
@@ -50,16 +50,17 @@ def train(
     params, fn, mode = parameters(model, optimizer), problem.row_loss(model, loss), Mode(jit)
     rows = Rows(fn, params, *problem.samples(model, X, Y, loss), mode)
     problem.check_dependence(model, fn, params, rows.X[0], rows.Y[0])
-    held_out = (
-        None if validation is None else Rows(fn, params, *_pair(model, validation, loss), mode)
-    )
+    problem.warn_of_second_sigmoid(model, loss)
+    held_out = None
+    if validation is not None:
+        held_out = Rows(fn, params, *_pair(model, validation, loss, (X, Y)), mode)
     size = len(rows.X)
     batch = size if batch_size is None else min(count("batch_size", batch_size), size)
 
     descent, history = Descent(rows, optimizer, batch), History()
     shuffler = rng if shuffle and batch < size else None
     block = 1 if held_out or callback else max(1, _ROWS_PER_BLOCK // size)
-    with descent, _progress(progress, epochs) as show:
+    with descent, progress_bar(progress, epochs) as show:
         for first in range(0, epochs, block):
             for losses in descent.epochs(
                 _orders(size, min(block, epochs - first), shuffler), first
@@ -81,10 +82,12 @@ def train(
     return history
 
 
-def _pair(model: Any, validation: Any, loss: Loss) -> tuple[Any, Any]:
+def _pair(model: Any, validation: Any, loss: Loss, like: tuple[Any, Any]) -> tuple[Any, Any]:
     if not isinstance(validation, (tuple, list)) or len(validation) != 2:
         raise ValueError(f"validation must be a pair (X, Y), got {type(validation).__name__}")
     try:
+        for name, table, trained_on in zip("XY", validation, like, strict=True):
+            check_columns(name, table, trained_on)
         return problem.samples(model, validation[0], validation[1], loss)
     except ValueError as error:
         raise ValueError(f"in the validation data, {error}") from None
@@ -96,23 +99,3 @@ def _orders(size: int, epochs: int, rng: np.random.Generator | None) -> NDArray[
     return (
         plain if rng is None else rng.permuted(plain, axis=1, out=np.empty(plain.shape, np.int64))
     )
-
-
-@contextmanager
-def _progress(wanted: bool | None, epochs: int) -> Iterator[Callable[[History], None]]:
-    if wanted is None:
-        in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-        wanted = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-    if not wanted:
-        yield lambda _: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(total=epochs, unit="epoch") as bar:
-
-        def show(history: History) -> None:
-            curves = {"loss": history.loss, "validation": history.validation_loss}
-            bar.set_postfix({name: c[-1] for name, c in curves.items() if c}, refresh=False)
-            bar.update(len(history.loss) - bar.n)
-
-        yield show

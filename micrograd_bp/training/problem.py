@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,14 @@ def row_loss(model: Any, loss: Loss) -> RowFunction:
     function = resolve(loss)
 
     def fn(x: list[Value], t: list[Value]) -> list[Value]:
-        result = function(outputs_of(model, x), t)
+        outputs = outputs_of(model, x)
+        try:
+            result = function(outputs, t)
+        except TypeError as error:
+            if "'list'" not in str(error):
+                raise
+            advice = "a loss gets two lists of Values: index or zip them, or use bp.array"
+            raise TypeError(f"{error}; {advice}") from error
         if not isinstance(result, Value):
             raise TypeError(f"a loss must return one Value, got {type(result).__name__}")
         return [result]
@@ -57,6 +65,20 @@ def samples(model: Any, X: Any, Y: Any, loss: Loss) -> tuple[Array, Array]:
     X = inputs(model, X)
     outputs = _widths(model)[1] or len(_probe(model, X[0])[1])
     return X, data.targets(Y, len(X), outputs, name)
+
+
+def warn_of_second_sigmoid(model: Any, loss: Loss) -> None:
+    """The textbook's pairing runs without an error here, and learns wrong probabilities."""
+    if (
+        name_of(loss) == "binary_cross_entropy"
+        and type(model).__call__ is MLP.__call__
+        and model.layers[-1].neurons[0].activation == "sigmoid"
+    ):
+        warnings.warn(
+            "binary_cross_entropy takes logits and applies the sigmoid itself, so this "
+            'model\'s output passes through it twice. Build it with output="identity"',
+            stacklevel=3,
+        )
 
 
 def check_dependence(model: Any, fn: RowFunction, params: list[Value], x: Array, t: Array) -> None:
