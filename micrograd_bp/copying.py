@@ -9,6 +9,7 @@ from __future__ import annotations
 import copyreg
 import threading
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .hooks import recorder
@@ -34,9 +35,7 @@ class _Visit:
         return tuple, ()
 
 
-def reduce(node: Value) -> tuple[Any, ...]:
-    from .engine import topological  # the engine imports this module
-
+def reduce(node: Value, topological: Callable[[Value, set[Value]], list[Value]]) -> tuple[Any, ...]:
     if trace := recorder():  # a copy would keep this call's number for ever
         trace.refuse("unseen")
     rule = node._rule

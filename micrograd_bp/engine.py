@@ -191,7 +191,9 @@ class Value:
             trace.printed = True
         return format(self._data, spec)
 
-    __reduce__ = copying.reduce
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copying.reduce(self, topological)
+
     __setstate__ = copying.restore
 
     # micrograd's view of a node, worked out on demand so that a node need not store it.

@@ -15,6 +15,7 @@ from .engine import Value
 from .functions import Scalar, as_list, dot, maximum, minimum, softmax, where
 from .module import Module
 from .nn import Inputs
+from .training.inference import objective
 
 __all__ = ["GRNN"]
 
@@ -108,8 +109,6 @@ class GRNN(Module):
         Time grows with rows² × features.
         """
         from scipy.optimize import minimize
-
-        from .training.inference import objective
 
         if len(self._X) < 2:
             raise ValueError("fit leaves one row out at a time, so it needs at least 2, got 1")

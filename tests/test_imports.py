@@ -1,7 +1,11 @@
 """What importing the package loads, and what it offers."""
 
+import ast
+import graphlib
 import subprocess
 import sys
+from importlib.util import resolve_name
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +27,26 @@ def test_the_core_runs_on_the_standard_library_alone():
     loaded = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).split()
     assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names == {"micrograd_bp"}
     assert not [name for name in loaded if "compiler" in name or "viz" in name]
+
+
+def imports(tree, package):
+    """What a module may import as it runs, within functions too."""
+    for node in ast.iter_child_nodes(tree):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from [base] if node.module else (f"{base}.{x.name}" for x in node.names)
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            yield from imports(node, package)
+
+
+def test_imports_run_one_way():
+    root, graph = Path(bp.__file__).parent, {}
+    for file in root.rglob("*.py"):
+        name = ".".join(file.relative_to(root.parent).with_suffix("").parts)
+        graph[name] = set(imports(ast.parse(file.read_bytes()), name.rpartition(".")[0]))
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises on a cycle
+    assert order.index("micrograd_bp.ops") < order.index("micrograd_bp.engine")
+    assert not {"micrograd_bp.ops", "micrograd_bp.engine"} & graph["micrograd_bp.analytic"]
 
 
 @pytest.mark.parametrize("name", bp.__all__)

@@ -14,8 +14,6 @@ from ..analytic import Problem
 from ..data import Array
 from .replay import Place
 
-PER_SAMPLE = ("z", "a", "delta")
-
 
 @dataclass
 class Answers:

@@ -12,7 +12,6 @@ from ..compiler.reach import Before
 from ..data import Array
 from ..engine import Value, topological
 from ..functions import as_list, as_value
-from ..grnn import GRNN
 from ..losses import Loss, name_of, resolve
 from ..nn import MLP, Layer, Module, Neuron
 from ..scalars import is_number
@@ -101,7 +100,7 @@ def _widths(model: Any) -> tuple[int | None, int | None]:
         return _widths(model.neurons[0])[0], len(model.neurons)
     if call is Neuron.__call__:
         return len(model.w), 1
-    return (model.nin if call is GRNN.__call__ else None), None
+    return None, None
 
 
 def _probe(model: Any, row: Array) -> tuple[list[Value], list[Value]]:
