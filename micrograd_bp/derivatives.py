@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 # None outside any derivative; within one, whether that derivative is being built as a graph.
 building_graph: ContextVar[bool | None] = ContextVar("building_graph", default=None)
-_borrowing_grads = threading.RLock()
+_borrowing = threading.RLock()  # held while Values' data or gradients are not their own
 
 
 def evaluate(fn: Function) -> Function:
@@ -106,14 +106,15 @@ def output_array(result: Any, job: str) -> Any:
 @contextmanager
 def holding(params: Sequence[Value], theta: NDArray[np.float64]) -> Iterator[None]:
     """Give `params` the numbers `theta` for a while."""
-    own = [p._data for p in params]
-    try:
-        for p, number in zip(params, theta.ravel().tolist(), strict=True):
-            p._data = number
-        yield
-    finally:
-        for p, number in zip(params, own, strict=True):
-            p._data = number
+    with _borrowing if params else nullcontext():
+        own = [p._data for p in params]
+        try:
+            for p, number in zip(params, theta.ravel().tolist(), strict=True):
+                p._data = number
+            yield
+        finally:
+            for p, number in zip(params, own, strict=True):
+                p._data = number
 
 
 def gradient(root: Value, wrt: Sequence[Value]) -> list[float]:
@@ -121,7 +122,7 @@ def gradient(root: Value, wrt: Sequence[Value]) -> list[float]:
     order = topological(root)
     nodes = [*order, *wrt]
     # Hand-written steps work on `.grad`, so the pass borrows it.
-    with _borrowing_grads:
+    with _borrowing:
         held = [node.grad for node in nodes]
         try:
             for leaf in wrt:

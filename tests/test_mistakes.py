@@ -284,3 +284,9 @@ def test_a_layer_that_rounds_to_zero():
 def test_an_unknown_mistake_gets_a_hint(dW, hint):
     report = check(NET, dW=dW)
     assert named(report) == [("unknown", 2)] and hint in text(report)
+
+
+def test_a_short_exact_number_excuses_no_layer_of_zeros():
+    model = bp.MLP.from_weights([[[1, 1]], [[1e-4]]], [[0], [0]], activation="identity")
+    assert bp.cross_check(model, [500, 751], 0.1251 - 1, dW=[[[0.05, 0.0751]], [[1251.0]]])
+    assert not bp.cross_check(model, [500, 751], 0.1251 - 1, dW=[[[0.0, 0.0]], [[1251.0]]])

@@ -5,6 +5,7 @@ import io
 import pickle
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -365,7 +366,7 @@ def warming_up(m, x):
 
 
 UNTRACEABLE = [
-    (warming_up, "changes at each run"),
+    (warming_up, "keeps state"),
     (dropout(lambda m: random.random()), "random"),
     (dropout(lambda m: np.random.rand()), "random"),
     (dropout(lambda m: m.rng.random()), "random"),
@@ -467,3 +468,31 @@ def test_a_sigmoid_output_under_binary_cross_entropy_warns():
     with pytest.warns(UserWarning, match="twice") as caught:
         trained(model, *problem("binary_cross_entropy"), loss="binary_cross_entropy")
     assert caught[0].filename == __file__
+
+
+def test_a_users_optimizer_with_a_record_for_each_of_many_parameters():
+    class Own:
+        def __init__(self, params):
+            self.records = [{"p": p} for p in params]
+
+        def step(self):
+            for record in self.records:
+                record["p"].data -= record["p"].grad
+
+    ws = [bp.Value(0.0) for _ in range(600)]
+    bp.train(lambda x: bp.dot(ws, x), np.ones((2, 600)), np.ones(2), Own(ws))
+    assert {w.data for w in ws} == {1}
+
+
+@both_paths
+def test_objectives_in_threads_share_a_model(jit):
+    model, (X, Y) = bp.MLP(3, [32, 32, 2], seed=0), problem()
+    theta = model.get_vector()
+
+    def job(k):
+        return bp.objective(model, X, Y, jit=jit)(theta * k)[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(job, range(8)))
+    assert_array_equal(model.get_vector(), theta)
+    assert together == list(map(job, range(8)))

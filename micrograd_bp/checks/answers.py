@@ -41,7 +41,8 @@ def read(given: Mapping[str, Any], problem: Problem) -> Answers:
                 answers.rounded[place] = half_unit
         # An array may have been rounded away altogether, which only the other layers can show.
         places = [place for place in answers.arrays if place.quantity == quantity]
-        if units := [answers.rounded[place].max() for place in places if place in answers.rounded]:
+        units = [answers.rounded[place].max() for place in places if place in answers.rounded]
+        if units and min(units) < 1e-4:  # four decimals or more
             for place in places:
                 if not answers.arrays[place].any():
                     answers.rounded[place] = np.full_like(answers.arrays[place], min(units))

@@ -15,7 +15,7 @@ from .blame import defined_at, describe, raised_at
 from .graph import Graph
 from .machine import Machine
 from .passes import optimize
-from .reach import Before
+from .reach import Reach
 from .schedule import build
 from .tape import WIDTH, Ints, Region, Tape, padded
 from .trace import Trace, no_collection, record
@@ -30,7 +30,7 @@ class RowPath:
     """The path that `row` takes through `fn`. Its sources are the row, `params`, and the rest."""
 
     def __init__(
-        self, fn: RowFunction, params: Sequence[Value], X: Array, Y: Array, row: int, before: Before
+        self, fn: RowFunction, params: Sequence[Value], X: Array, Y: Array, row: int, reach: Reach
     ) -> None:
         self.X, self.Y = X, Y
         self.inputs, self.params = X.shape[1] + Y.shape[1], len(params)
@@ -41,10 +41,8 @@ class RowPath:
                 lambda: fn(cells[: X.shape[1]], cells[X.shape[1] :]),
                 [*cells, *params],
                 line,
-                before.wants_bools,
+                reach.tests_for_bool,
             )
-            if before.rolled():
-                raise TraceError("it draws random numbers, which compiled code would freeze")
         except TraceError:
             raise
         except Exception as error:  # if the fault is the model's own, the eager run raises it

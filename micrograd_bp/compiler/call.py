@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from .. import hooks
 from ..engine import Value
 from ..errors import TraceError
-from .blame import defined_at, describe, first_line_where, raised_at
+from .blame import defined_at, describe, first_line_where, raised_at, user_line
 from .passes import agree
-from .reach import Before
 from .standins import Number, pinned
 from .structures import Form, Parts, rebuild
 from .trace import Trace, record
+from .trial import Trial
 
-_RANDOM = (
-    "a random draw, or a reading of the clock, would be frozen into the compiled code. "
-    "Draw outside the function, and pass the numbers as arguments"
-)
-_CHANGED = "compiled code cannot repeat changing an argument. Change a copy, and return that"
-_STATE = (
-    "it keeps state from one call to the next, which compiled code would freeze. "
-    "Take the state as an argument, and return the new one"
-)
+_PROBLEMS = {
+    "random": "a random draw, or a reading of the clock, would be frozen into the compiled code. "
+    "Draw outside the function, and pass the numbers as arguments",
+    "changed": "compiled code cannot repeat changing an argument. Change a copy, and return that",
+    "state": "it keeps state from one call to the next, which compiled code would freeze. "
+    "Take the state as an argument, and return the new one",
+    "iterator": "a trace would use up an argument that is an iterator. Pass a list",
+}
 
 
 class Result(NamedTuple):
@@ -33,11 +35,20 @@ class Result(NamedTuple):
     labels: list[str]  # of its Values
 
 
-def trace_call(fn: Any, form: Form, parts: Parts) -> tuple[Trace, Result]:
+class TracedCall(NamedTuple):
+    trace: Trace
+    result: Result
+    held: set[int]  # the ids of the Values that the function can reach without its Value arguments
+
+
+def trace_call(fn: Any, form: Form, parts: Parts, fresh: int) -> TracedCall:
+    """The first `fresh` of the Values are new at every call."""
+    if any(isinstance(item, Iterator) for item in parts.objects):
+        raise TraceError(describe(user_line(), _PROBLEMS["iterator"]))
     # An exception may be due only to the stand-ins, as when a library wants real numbers.
     for pin in (False, True) if parts.numbers else (True,):
         try:
-            return _Call(fn, form, parts).checked(pin)
+            return _Call(fn, form, parts, fresh).checked(pin)
         except TraceError:
             raise
         except Exception as error:
@@ -55,45 +66,40 @@ def trace_call(fn: Any, form: Form, parts: Parts) -> tuple[Trace, Result]:
 class _Call:
     """With `pin`, the function gets its real numbers, and the trace holds only for those."""
 
-    def __init__(self, fn: Any, form: Form, parts: Parts) -> None:
+    def __init__(self, fn: Any, form: Form, parts: Parts, fresh: int) -> None:
         self.fn, self.form, self.parts = fn, form, parts
-        self.before, self.line = Before(fn, *parts.objects), defined_at(fn)
+        self.trial, self.line = Trial(fn, *parts.objects), defined_at(fn)
+        self.held = set(map(id, self.trial.reach.values() if len(parts.values) > fresh else ()))
         self.changed = False
 
-    def checked(self, pin: bool) -> tuple[Trace, Result]:
-        before = self.before
+    def checked(self, pin: bool) -> TracedCall:
+        trial, parts = self.trial, self.parts
+        # On objects, NumPy's maximum drops a NaN, and its logical_and gives an operand.
+        if parts.dtypes and (parts.has_nan or trial.reach.uses("logical_and", "logical_or")):
+            pin = True
         try:
-            trace = self._record(pin)
-            result, problem = self.result, self._problem(trace, pin)
-            if not problem and not pin and before.asks_types:
+            trace, result = self._record(pin), self.result
+            again = partial(self._record, pin)
+            problem = "changed" if self.changed else trial.unsteadiness(trace, again, always=False)
+            doubtful = trial.reach.uses("type", "dtype") or parts.dtypes - {np.dtype(float)}
+            if not problem and not pin and doubtful:
                 self._require_same_with_real_numbers(trace, result)
         except Exception:
-            before.restore()
+            trial.restore()
             raise
         if not problem:
-            return trace, result
-        rolled, line = before.rolled(), self.line
-        before.restore()
-        if rolled or (self.changed and not self.parts.objects):  # an object is the caller's own
+            return TracedCall(trace, result, self.held)
+        rolled, line = trial.rolled(), self.line
+        trial.restore()
+        if rolled or (self.changed and not parts.objects):  # an object is the caller's own
             args, kwargs = self._arguments(pin=True)
-            happened = before.rolled if rolled else _watch(args, kwargs)
+            happened = trial.rolled if rolled else _watch(args, kwargs)
             line = first_line_where(happened, lambda: self.fn(*args, **kwargs), line)
-            before.restore()
-        raise TraceError(describe(line, problem))
-
-    def _problem(self, trace: Trace, pin: bool) -> str | None:
-        before = self.before
-        if self.changed:
-            return _CHANGED
-        if before.rolled():
-            return _RANDOM
-        keeps = trace.stored or before.altered()
-        if (keeps or before.may_vary) and self._record(pin)[:2] != trace[:2]:
-            return _STATE if keeps else _RANDOM
-        return _STATE if before.reads_a_counter(lambda: self._record(pin)) else None
+            trial.restore()
+        raise TraceError(describe(line, _PROBLEMS[problem]))
 
     def _require_same_with_real_numbers(self, trace: Trace, result: Result) -> None:
-        """`type` and `.dtype` see through stand-ins, and may have sent the trace another way."""
+        """`type` and `.dtype` see through stand-ins, and an object array does not round to int."""
         real = self._record(pin=True)
         numbers = dict(enumerate((leaf._data for leaf in self.leaves), len(self.values)))
         same = (real.captured, self.result) == (trace.captured, result)
@@ -112,22 +118,25 @@ class _Call:
 
     def _record(self, pin: bool) -> Trace:
         # New ones each time, so that an argument kept from the last run shows as captured.
-        self.values = [_stand_in(value) for value in self.parts.values]
+        # One that the function also holds stays itself, since `is` could compare the two.
+        self.values = [v if id(v) in self.held else _stand_in(v) for v in self.parts.values]
+        copies = [value for value in self.values if value not in self.parts.values]
         self.leaves = [Value(number) for number in self.parts.numbers]
 
         def run() -> list[Value]:
             args, kwargs = self._arguments(pin)
             changed = _watch(args, kwargs)
             result = self.fn(*args, **kwargs)
-            self.changed = changed() or any(v.grad is not _UNREAD for v in self.values)
+            self.changed = changed() or any(v.grad is not _UNREAD for v in copies)
             if not pin and getattr(hooks.recorder(), "wants_real_numbers", False):
                 raise TypeError("arithmetic in a narrow dtype")
             return self._outputs(result)
 
         try:
-            return record(run, [*self.values, *self.leaves], self.line, self.before.wants_bools)
+            known = [*self.values, *self.leaves]
+            return record(run, known, self.line, self.trial.reach.tests_for_bool)
         finally:
-            for value in self.values:  # the function may have stored a graph that holds them
+            for value in copies:  # the function may have stored a graph that holds them
                 value.grad = 0
 
     def _outputs(self, result: Any) -> list[Value]:

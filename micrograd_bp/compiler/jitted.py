@@ -68,7 +68,9 @@ class Jitted:
             parts = Parts()
             form = parts.form((args, kwargs))
             given = [value._data for value in parts.values] + parts.numbers
-            found = self._run(form, given, _outputs, lambda: Path(self._fn, form, parts, None))
+            found = self._run(
+                form, parts, given, _outputs, lambda: Path(self._fn, form, parts, None)
+            )
             # An inf or a NaN is left to the eager graph, in which backward can name its cause.
             if found and np.isfinite(found[2]).all():
                 return found[0].result(self._name, list(parts.values), *found[1:])
@@ -105,7 +107,7 @@ class Jitted:
                 answer[count + k * size : count + (k + 1) * size] = machine.backward()[:size]
             return answer
 
-        found = self._run(key, given, derivatives, trace)
+        found = self._run(key, parts, given, derivatives, trace)
         if not found:
             return None
         path, _, answer = found
@@ -121,6 +123,7 @@ class Jitted:
     def _run(
         self,
         key: Any,
+        parts: Parts,
         given: Any,
         job: Callable[[Machine], Array],
         trace: Callable[[], Path],
@@ -133,7 +136,7 @@ class Jitted:
         furthest = -1
         for entry in paths:
             path = entry[2]
-            if entry[0] != code or entry[1] != key:
+            if entry[0] != code or entry[1] != key or not path.suits(parts.values):
                 continue
             numbers = path.numbers(given)
             answer = path.run(numbers, job)

@@ -5,6 +5,7 @@ Nodes keep their indices. One that nothing needs any more becomes `DEAD`.
 
 from __future__ import annotations
 
+import math
 from itertools import groupby
 
 from ..ops import OPS
@@ -30,15 +31,27 @@ def optimize(graph: Graph) -> Graph:
 
 
 def agree(a: Graph, b: Graph, numbers: dict[int, float]) -> bool:
-    """Whether the outputs are the same expressions, once some of a's sources are `numbers`."""
-    nodes = [constant(numbers[i]) if i in numbers else node for i, node in enumerate(a.nodes)]
-    place = dict(zip(b.sources, a.sources, strict=True))
-    for i, node in enumerate(b.nodes):
-        if i not in place:
-            place[i] = len(nodes)
-            nodes.append(node if node[0] == "const" else (node[0], *map(place.get, node[1:])))
-    alias = _simplify(nodes)
-    return [alias[i] for i in a.outputs] == [alias[place[i]] for i in b.outputs]
+    """Whether the outputs are alike, to rounding, once some sources are fixed at `numbers`."""
+    left, right = (
+        [constant(numbers[i]) if i in numbers else n for i, n in enumerate(g.nodes)] for g in (a, b)
+    )
+    aliases = _simplify(left), _simplify(right)
+    twins = dict(zip(a.sources, b.sources, strict=True))
+    pairs = [(aliases[0][i], aliases[1][j]) for i, j in zip(a.outputs, b.outputs, strict=True)]
+    seen = set(pairs)
+    for i, j in pairs:  # which grows meanwhile
+        x, y = number_of(left[i]), number_of(right[j])
+        if x is not None and y is not None:
+            same = left[i] == right[j] or math.isclose(x, y, rel_tol=1e-9, abs_tol=1e-13)
+        elif left[i] is SOURCE:
+            same = twins[i] == j
+        elif same := (left[i][0], len(left[i])) == (right[j][0], len(right[j])):
+            below = set(zip(left[i][1:], right[j][1:], strict=True)) - seen
+            seen |= below
+            pairs += below
+        if not same:
+            return False
+    return True
 
 
 def drop_dead(nodes: list[Node], roots: list[int]) -> list[int]:

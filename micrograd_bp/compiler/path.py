@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -29,9 +29,10 @@ class Path:
     @no_collection()
     def __init__(self, fn: Any, form: Form, parts: Parts, wrt: int | None) -> None:
         self.arguments = len(parts.values) + len(parts.numbers)
-        trace, (self.form, self.labels) = trace_call(fn, form, parts)
+        trace, (self.form, self.labels), self._held = trace_call(fn, form, parts, wrt or 0)
+        self._aliases = self._held_among(list(parts.values)[wrt or 0 :])
         self.captured, self.guard_lines = trace.captured, trace.guard_lines
-        self.identity = hash((trace.graph, *trace.captured))
+        self.identity = hash((trace.graph, *trace.captured, *self._aliases))
         self._graph = optimize(trace.graph)
         sources = range(len(trace.graph.sources))
         numbers = range(len(parts.values), self.arguments)
@@ -41,6 +42,15 @@ class Path:
         self._passed_on = [position.get(node) for node in trace.graph.outputs]
         self.tape = build(self._graph, self._active)
         self._idle: tuple[list[Machine], list[Machine]] = ([], [])
+
+    def suits(self, values: Collection[Value]) -> bool:
+        """Whether the arguments that the function also holds are those that it was traced with."""
+        return not values or self._held_among(values) == self._aliases
+
+    def _held_among(self, values: Collection[Value]) -> list[tuple[int, Value]]:
+        if self._held.isdisjoint(map(id, values)):
+            return []
+        return [(k, value) for k, value in enumerate(values) if id(value) in self._held]
 
     def numbers(self, given: Any) -> Array:
         """Every source's number, from the arguments' numbers."""

@@ -6,8 +6,9 @@ The *form* is what remains without the scalars: a hashable description, which ke
 from __future__ import annotations
 
 import dataclasses
+from array import array
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MappingView
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from ..engine import Value
 from ..module import Module
+from .blame import is_library
 from .standins import LARGEST_INT, Number
 
 Form = tuple[Any, ...]
@@ -46,6 +48,8 @@ class Parts:
         self.values: dict[Value, int] = {}
         self.numbers: list[Any] = []
         self.objects: list[Any] = []
+        self.dtypes: set[np.dtype[Any]] = set()  # of the numeric arrays
+        self.has_nan = False  # in one of them
 
     def form(self, item: Any) -> Form:
         kind = type(item)
@@ -78,6 +82,11 @@ class Parts:
             numbers = item.ravel().tolist()
             if item.dtype.kind == "f" or max(map(abs, numbers), default=0) < LARGEST_INT:
                 self.numbers += numbers
+                self.dtypes.add(item.dtype)
+                # A NaN needs a trace of its own. It spreads through a sum, and so may inf − inf.
+                if (total := sum(numbers)) != total:
+                    self.has_nan = True
+                    return "array", item.shape, item.dtype, "NaN"
                 return "array", item.shape, item.dtype
         if (
             dataclasses.is_dataclass(kind)
@@ -103,7 +112,7 @@ def rebuild(form: Form, values: list[Value], number: Callable[[Any], Any]) -> An
     if tag == "object":
         return form[1].item
     if tag == "array":
-        return _array([number(form[2].type) for _ in range(int(np.prod(form[1])))], *form[1:])
+        return _array([number(form[2].type) for _ in range(int(np.prod(form[1])))], *form[1:3])
     items = [rebuild(inner, values, number) for inner in form[2:]]
     if tag == "sequence":
         return form[1]._make(items) if hasattr(form[1], "_make") else form[1](items)
@@ -136,22 +145,22 @@ def _snapshot(item: Any, above: set[int]) -> Any:
         inner: Any = item.__func__, item.__self__
     elif isinstance(item, Mapping):
         inner = (*item, *item.values())
-    elif isinstance(item, (list, tuple, set, frozenset, deque)):
+    elif isinstance(item, (list, tuple, set, frozenset, deque, MappingView, bytearray, array)):
         inner = item
     elif hasattr(item, "__array__"):
-        array = np.asarray(item)
-        labels = [getattr(item, name, None) for name in ("index", "columns")]
-        inner = (
-            array.shape,
-            *labels,
-            *(array.flat if array.dtype == object else [array.tobytes()]),
-        )
+        cells = np.asarray(item)
+        labels = [getattr(item, name, None) for name in ("index", "columns", "_mask")]
+        content = cells.flat if cells.dtype == object else [cells.tobytes()]
+        inner = (cells.shape, cells.dtype.str, *labels, *content)
     else:
         slots = [name for cls in kind.__mro__ for name in getattr(cls, "__slots__", ())]
-        members = {name: getattr(item, name, None) for name in slots} | getattr(
-            item, "__dict__", {}
-        )
-        inner = (*members, *members.values()) if members else None
+        members = {name: getattr(item, name, None) for name in slots}
+        for cls in () if is_library(kind.__module__) else kind.__mro__[-2::-1]:
+            members |= {name: x for name, x in vars(cls).items() if isinstance(x, _ATOMS)}
+        members |= getattr(item, "__dict__", {})
+        # With nothing of its own to show, an object may hold state that we cannot see.
+        bare = [] if slots or getattr(item, "__dict__", None) else [id(item)]
+        inner = (*bare, *members, *members.values()) if members else None
     if inner is None:
         return Same(item)
     if set(map(type, inner)) == {Value}:

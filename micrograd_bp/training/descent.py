@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..compiler.reach import held_values
+from ..compiler.reach import Reach
 from ..data import Array
 from ..engine import Value
 from ..errors import DivergenceError
@@ -40,7 +40,8 @@ def parameters(model: Any, optimizer: Any) -> list[Value]:
     if type(optimizer).__module__.startswith("torch."):
         raise TypeError("a PyTorch optimizer moves tensors, not Values. Use bp.SGD or bp.Adam")
     known = model.parameters() if hasattr(model, "parameters") else []
-    return list(dict.fromkeys([*known, *held_values(optimizer)]))
+    held = (value for value in Reach(optimizer, whole=True).values() if not value._inputs)
+    return list(dict.fromkeys([*known, *held]))
 
 
 class Descent:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import data
-from ..compiler.reach import Before
+from ..compiler.trial import Trial
 from ..data import Array
 from ..engine import Value, topological
 from ..functions import as_list, as_value
@@ -104,11 +104,11 @@ def _widths(model: Any) -> tuple[int | None, int | None]:
 
 
 def _probe(model: Any, row: Array) -> tuple[list[Value], list[Value]]:
-    before, x = Before(model), [Value(cell) for cell in row.tolist()]
+    trial, x = Trial(model), [Value(cell) for cell in row.tolist()]
     try:
         return x, outputs_of(model, list(x))
     finally:
-        before.restore()
+        trial.restore()
 
 
 def _has_one_input(model: Any, cells: Array) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from .history import History
@@ -34,11 +35,11 @@ def progress_bar(wanted: bool | None, epochs: int) -> Iterator[Callable[[History
             drawn = False
             bar.clear()
 
-    with (
-        tqdm(total=epochs, unit="epoch") as bar,
-        redirect_stdout(_Beside(sys.stdout, erase)),
-        redirect_stderr(_Beside(sys.stderr, erase)),
-    ):
+    with tqdm(total=epochs, unit="epoch") as bar, ExitStack() as stack:
+        # Threads would put back one another's streams.
+        if sys.stdout and threading.current_thread() is threading.main_thread():
+            stack.enter_context(redirect_stdout(_Beside(sys.stdout, erase)))
+            stack.enter_context(redirect_stderr(_Beside(sys.stderr, erase)))
         yield show
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiler.blame import describe, user_depth
-from ..compiler.reach import Before
+from ..compiler.trial import Trial
 from ..data import Array
 from ..derivatives import gradient, holding
 from ..engine import Value
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 MAX_PATHS = 64
 WORK_PER_CALL = 50_000_000  # operations; Ctrl-C is heard only between native calls
+_UNSTEADY = {
+    "random": "it draws random numbers, or its graph differs from one run to the next",
+    "state": "it keeps state, so its graph differs from one run to the next",
+}
 
 
 class Mode:
@@ -134,17 +138,14 @@ class Rows:
             return False
         from ..compiler.batched import RowPath  # Numba is loaded only if it is needed
 
-        before = Before(self.fn)
-        trace = partial(RowPath, self.fn, self.params, self.X, self.Y, row, before)
+        trial = Trial(self.fn)
+        trace = partial(RowPath, self.fn, self.params, self.X, self.Y, row, trial.reach)
         try:
             with holding(self.params, theta):
                 path = trace()
-                if not self._steady:
-                    if trace().trace[:2] != path.trace[:2]:
-                        raise TraceError("its graph differs from one run to the next")
-                    if before.reads_a_counter(trace):
-                        raise TraceError("it uses a number that it changes at each run")
-                    self._steady = True
+                if why := trial.unsteadiness(path.trace, lambda: trace().trace, not self._steady):
+                    raise TraceError(_UNSTEADY[why])
+                self._steady = True
             if any(path.trace[:2] == known.trace[:2] for known in self.paths):
                 return False
             if len(self.paths) == MAX_PATHS:
@@ -158,9 +159,9 @@ class Rows:
         else:
             self.paths.append(path)
             return True
-        before.restore()
+        trial.restore()
         if fault.__cause__:  # a fault of the model's own is raised from here, with no warning
             next(self._eager(theta, np.array([row]), False))
-            before.restore()
+            trial.restore()
         self.mode.give_up(fault)
         return False
