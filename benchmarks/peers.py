@@ -24,7 +24,7 @@ from sklearn.datasets import load_digits, make_moons
 import micrograd_bp as bp
 
 OURS = "micrograd_bp"
-ROUNDS = 9
+ROUNDS = 11
 SECONDS = 0.3  # of steps in one timing, or four times the call's fixed cost if that is more
 
 
@@ -111,10 +111,11 @@ def measure(workload):
     # A step's time is the slope between a call of one unit and a long one.
     counts = {}
     for name, run in runs.items():
-        fixed, n = seconds(run, 1), 1
-        while (extra := seconds(run, 1 + n) - fixed) < 0.1:
+        fixed, n = min(seconds(run, 1) for _ in range(2)), 1
+        # Less than this could be the fixed cost's own noise.
+        while (extra := seconds(run, 1 + n) - fixed) < max(0.1, 1.5 * fixed):
             n *= 4
-        slow = n == 1  # the unit's cost is then its steps, and not a fixed one
+        slow = n <= 4  # the unit's cost is then its steps, and not a fixed one
         counts[name] = max(1, round(n * max(SECONDS, 0 if slow else 4 * fixed) / extra))
     steps = {name: [] for name in runs}
     for _ in range(ROUNDS):
@@ -126,6 +127,11 @@ def measure(workload):
 
 def report(workload, startup, steps):
     medians = {name: statistics.median(times) for name, times in steps.items()}
+    # Taken within each round, so that a slow spell of the machine hits both sides.
+    ratios = {
+        name: statistics.median(a / b for a, b in zip(times, steps[OURS], strict=True))
+        for name, times in steps.items()
+    }
     print(
         f"\n{workload.name}\n"
         f"{'':17}{'µs a step':>14}{'quartiles':>30}{'÷ ours':>12}{'start-up, s':>13}"
@@ -134,13 +140,13 @@ def report(workload, startup, steps):
         low, _, high = (1e6 * q for q in statistics.quantiles(times))
         print(
             f"{name:17}{1e6 * medians[name]:14,.2f}{f'{low:,.2f} – {high:,.2f}':>30}"
-            f"{medians[name] / medians[OURS]:12,.2f}{startup[name]:13.2f}"
+            f"{ratios[name]:12,.2f}{startup[name]:13.2f}"
         )
-    best = min((name for name in medians if OURS not in name), key=medians.get)
-    ratio = medians[best] / medians[OURS]
+    best = min((name for name in ratios if OURS not in name), key=ratios.get)
+    ratio = ratios[best]
     verdict = "met" if ratio >= workload.target else "MISSED"
     print(f"{ratio:.2f} times the speed of {best}; target {workload.target}: {verdict}", flush=True)
-    return medians
+    return ratios
 
 
 def chart(table, path):
@@ -154,9 +160,7 @@ def chart(table, path):
         "micrograd": ("X", "#CC79A7"),
     }
     for nudge, (peer, (marker, colour)) in enumerate(styles.items(), -2):
-        points = [
-            (m[peer] / m[OURS], k + 0.1 * nudge) for k, m in enumerate(table.values()) if peer in m
-        ]
+        points = [(m[peer], k + 0.1 * nudge) for k, m in enumerate(table.values()) if peer in m]
         label = "by hand (NumPy)" if peer == "NumPy" else peer
         ax.plot(*zip(*points, strict=True), marker, color=colour, label=label, markersize=7)
     ax.axvline(1, color="black", label=OURS)
