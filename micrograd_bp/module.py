@@ -23,7 +23,7 @@ class Module:
     """
 
     def parameters(self) -> list[Value]:
-        return list(dict.fromkeys(_parameters(self, {id(self): self})))
+        return list(dict.fromkeys(find_parameters(self, {id(self): self})))
 
     def zero_grad(self) -> None:
         zero_grad(self.parameters())
@@ -123,7 +123,7 @@ def _children(item: Any) -> Iterable[tuple[Any, Any]]:
     return ()
 
 
-def _parameters(item: Any, seen: dict[int, Any]) -> Iterator[Value]:
+def find_parameters(item: Any, seen: dict[int, Any]) -> Iterator[Value]:
     """`seen` stops at a reference back to an owner. It holds each object so that no id recurs."""
     for _, child in _children(item):
         if isinstance(child, Value):
@@ -134,7 +134,7 @@ def _parameters(item: Any, seen: dict[int, Any]) -> Iterator[Value]:
             if isinstance(child, Module) and type(child).parameters is not Module.parameters:
                 yield from child.parameters()
             else:
-                yield from _parameters(child, seen)
+                yield from find_parameters(child, seen)
 
 
 def _shape(item: Any, above: set[int]) -> tuple[int, ...] | None:

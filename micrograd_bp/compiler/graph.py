@@ -26,7 +26,3 @@ def constant(number: float) -> Node:
 
 def number_of(node: Node) -> float | None:
     return float.fromhex(node[1]) if node[0] == "const" else None
-
-
-def operands(node: Node) -> tuple[int, ...]:
-    return () if node[0] == "const" else node[1:]

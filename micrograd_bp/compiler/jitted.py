@@ -25,6 +25,7 @@ from .tape import Tape
 
 MAX_PATHS = 64
 _HITS_PER_TRACE = 10  # a trace costs about as much as this many eager calls
+_NO_PARTS = Parts()
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:
@@ -78,7 +79,7 @@ class Jitted:
 
     def _differentiate(self, x: Array, args: tuple[Any, ...], job: str) -> tuple[Any, Any] | None:
         """The hook of `derivatives`: its answer from floats to floats, with no Value made."""
-        parts, size = Parts(), x.size
+        parts, size = Parts() if args else _NO_PARTS, x.size
         key = (job == "grad", x.shape, parts.form(args) if args else ())
         given: Any = x.ravel()
         if parts.values or parts.numbers:
@@ -95,19 +96,9 @@ class Jitted:
 
             return Path(fn, form, whole, size)
 
-        def derivatives(machine: Machine) -> Array:
-            count = machine.tape.outputs
-            if job == "evaluate":
-                return _outputs(machine)
-            answer = np.empty(count * (1 + size))
-            answer[:count] = machine.results[:count]
-            for k in range(count):
-                if count > 1:
-                    machine.seeds[:] = np.arange(count) == k
-                answer[count + k * size : count + (k + 1) * size] = machine.backward()[:size]
-            return answer
-
-        found = self._run(key, parts, given, derivatives, trace)
+        found = self._run(
+            key, parts, given, _outputs if job == "evaluate" else _jacobian(size), trace
+        )
         if not found:
             return None
         path, _, answer = found
@@ -132,21 +123,27 @@ class Jitted:
         if self._strain > MAX_PATHS:
             return None
         code, paths = hash(key), self._paths
-        reason = "arguments of a new form" if paths else "the first call"
-        furthest = -1
+        furthest, line = -1, None
         for entry in paths:
             path = entry[2]
-            if entry[0] != code or entry[1] != key or not path.suits(parts.values):
+            if (
+                entry[0] != code
+                or entry[1] != key
+                or (parts.values and not path.suits(parts.values))
+            ):
                 continue
             numbers = path.numbers(given)
             answer = path.run(numbers, job)
             if not isinstance(answer, int):
-                self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
+                if self._strain:
+                    self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
                 if entry is not paths[0]:
                     self._paths = (entry, *(other for other in self._paths if other is not entry))
                 return path, numbers, answer
             if answer > furthest:
-                furthest, reason = answer, describe(path.guard_lines[answer], "a new outcome")
+                furthest, line = answer, path.guard_lines[answer]
+        reason = "arguments of a new form" if paths else "the first call"
+        reason = describe(line, "a new outcome") if line else reason
         with self._lock:
             path = self._keep(code, key, trace(), reason)
         numbers = path.numbers(given)
@@ -172,3 +169,21 @@ class Jitted:
 
 def _outputs(machine: Machine) -> Array:
     return machine.results[: machine.tape.outputs].copy()
+
+
+@functools.cache
+def _jacobian(size: int) -> Callable[[Machine], Array]:
+    """The job that gives the outputs, and then each one's gradient to the first `size` sources."""
+
+    def job(machine: Machine) -> Array:
+        count = machine.tape.outputs
+        if count == 1:
+            return machine.output_and_gradient(size)
+        answer = np.empty(count * (1 + size))
+        answer[:count] = machine.results[:count]
+        for k, row in enumerate(answer[count:].reshape(count, size)):
+            machine.seeds[:] = np.arange(count) == k
+            row[:] = machine.backward()[:size]
+        return answer
+
+    return job

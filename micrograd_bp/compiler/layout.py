@@ -17,6 +17,7 @@ from .tape import SLOT_FIELDS, WIDTH, Instruction, Kind, Region, Tape, padded
 
 _SHIFT = 40  # a place is its region, shifted by this, plus its offset there
 _UNPLACED = -1
+_NARROW = int(Region.NARROW)  # an enum's lookup shows in a million scalar instructions
 
 
 class Layout:
@@ -32,9 +33,7 @@ class Layout:
         self.scalars: list[int] = []
         self.index: list[int] = []
         self.spans: list[int] = []
-        self.constants = {
-            i: c for i, n in enumerate(graph.nodes) if (c := number_of(n)) is not None
-        }
+        self.constants = {i: number_of(n) for i, n in enumerate(graph.nodes) if n[0] == "const"}
         self._scalar_run: list[int] = []
         self._copies: dict[tuple[tuple[int, ...], bool], int] = {}
         self._tables: dict[tuple[int, ...], int] = {}
@@ -47,7 +46,10 @@ class Layout:
 
     def bits(self, args: Sequence[int]) -> int:
         """A bit for each operand that needs a gradient."""
-        return sum([self.active[arg] << k for k, arg in enumerate(args)])
+        bits = 0
+        for arg in reversed(args):
+            bits = 2 * bits + self.active[arg]
+        return bits
 
     def in_a_row(self, nodes: Sequence[int]) -> bool:
         """Whether `nodes` lie in consecutive slots already."""
@@ -80,8 +82,8 @@ class Layout:
         self.code.append(step)
 
     def scalar(self, out: int, code: int, args: Sequence[int]) -> None:
-        self.place[out] = (Region.NARROW << _SHIFT) + self.filled[Region.NARROW]
-        self.filled[Region.NARROW] += 1
+        self.place[out] = (_NARROW << _SHIFT) + self.filled[_NARROW]
+        self.filled[_NARROW] += 1
         self._scalar_run.append(out)
         self.scalars += (code, *args, 0, 0)[:4]
 

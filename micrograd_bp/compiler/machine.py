@@ -32,7 +32,8 @@ class Machine:
         self.sources: Ints = offset(tape.sources)
         self.results = self.values[results : results + tape.outputs + len(tape.guards)]
         self.seeds = np.ones(tape.outputs)
-        self._numbers = np.zeros(len(self.sources))
+        self._answer = np.zeros(1 + len(self.sources))
+        self._numbers = self._answer[1:]
         self._code = tape.code.astype(np.int32)
         self._code[:, SLOT_FIELDS] = offset(tape.code[:, SLOT_FIELDS])
         self._frames = np.zeros(1, FRAME)
@@ -73,6 +74,12 @@ class Machine:
         """The derivative of Σ seed × output for each active source, valid until the next run."""
         self._run(self._frames, self._code, jobs.BACKWARD, 0, 0)
         return self._numbers
+
+    def output_and_gradient(self, size: int) -> Array:
+        """The one output, then `backward` for `size` sources, with the fewest calls into NumPy."""
+        self._run(self._frames, self._code, jobs.BACKWARD, 0, 0)
+        self._answer[0] = self.results[0]
+        return self._answer[: 1 + size].copy()
 
     def use_rows(self, X: Array, Y: Array) -> None:
         """Feed the first sources from the columns of X and Y, which are read where they lie."""

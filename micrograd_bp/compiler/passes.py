@@ -9,7 +9,7 @@ import math
 from itertools import groupby
 
 from ..ops import OPS
-from .graph import SOURCE, Graph, Node, constant, number_of, operands
+from .graph import SOURCE, Graph, Node, constant, number_of
 
 DEAD: Node = ("dead",)
 ONE = constant(1.0)
@@ -20,12 +20,11 @@ def optimize(graph: Graph) -> Graph:
     nodes = list(graph.nodes)
     roots = [*graph.outputs, *(node for node, _ in graph.guards)]
     # Dots come first: sharing subexpressions would tie one neuron's partial sum to another's.
-    _find_dots(nodes, drop_dead(nodes, roots))
-    drop_dead(nodes, roots)
+    if _find_dots(nodes, drop_dead(nodes, roots)):
+        drop_dead(nodes, roots)
     alias = _simplify(nodes)
     roots = [alias[root] for root in roots]
     _fuse_products(nodes, drop_dead(nodes, roots))
-    drop_dead(nodes, roots)
     guards = tuple((alias[node], truth) for node, truth in graph.guards)
     return Graph(tuple(nodes), graph.sources, tuple(roots[: len(graph.outputs)]), guards)
 
@@ -71,9 +70,9 @@ def drop_dead(nodes: list[Node], roots: list[int]) -> list[int]:
     return uses
 
 
-def _find_dots(nodes: list[Node], uses: list[int]) -> None:
-    """Turn each long run of additions into one dot. A plain term t counts as 1 × t."""
-    size = len(nodes)
+def _find_dots(nodes: list[Node], uses: list[int]) -> bool:
+    """Turn each long run of additions into a dot, and say if there was one. A term t is 1 × t."""
+    size, found = len(nodes), False
     one, nothing = size, size + 1
     nodes += [ONE, constant(-0.0)]  # −0.0 + x is x for every x
 
@@ -118,12 +117,15 @@ def _find_dots(nodes: list[Node], uses: list[int]) -> None:
                     run.append(runs[1][1].pop(0))
                     pairs.append((one, run[-1][0]))
                 nodes[run[-1][1]] = ("dot", *(w for w, _ in pairs), *(x for _, x in pairs), start)
+                found = True
             start = run[-1][1]
+    return found
 
 
 def _simplify(nodes: list[Node]) -> list[int]:
     """Fold constants and share common subexpressions. Returns the node that stands for each."""
     alias = list(range(len(nodes)))
+    renamed = alias.__getitem__
     seen: dict[Node, int] = {}
     for i, node in enumerate(nodes):  # apart, since a pass appends its constants at the end
         if node[0] == "const":
@@ -131,8 +133,10 @@ def _simplify(nodes: list[Node]) -> list[int]:
     for i, node in enumerate(nodes):
         if node is SOURCE or node is DEAD or node[0] == "const":
             continue
-        name, args = node[0], [alias[operand] for operand in node[1:]]
-        first = number_of(nodes[args[0]])
+        name = node[0]
+        args = (alias[node[1]], alias[node[2]]) if len(node) == 3 else tuple(map(renamed, node[1:]))
+        lead = nodes[args[0]]
+        first = number_of(lead) if lead[0] == "const" else None
         if first is not None and all(nodes[a][0] == "const" for a in args):
             node = constant(OPS[name].forward(*(number_of(nodes[a]) for a in args)))
         elif name == "identity":
@@ -156,6 +160,8 @@ def _fuse_products(nodes: list[Node], uses: list[int]) -> None:
         if node[0] in ("add", "sub"):
             name, a, b = node
             if nodes[b][0] == "mul" and uses[b] == 1:
-                nodes[i] = ("mul_add" if name == "add" else "mul_rsub", *operands(nodes[b]), a)
+                nodes[i] = ("mul_add" if name == "add" else "mul_rsub", *nodes[b][1:], a)
+                nodes[b] = DEAD
             elif nodes[a][0] == "mul" and uses[a] == 1:
-                nodes[i] = (f"mul_{name}", *operands(nodes[a]), b)
+                nodes[i] = (f"mul_{name}", *nodes[a][1:], b)
+                nodes[a] = DEAD

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -45,7 +46,7 @@ class Path:
 
     def suits(self, values: Collection[Value]) -> bool:
         """Whether the arguments that the function also holds are those that it was traced with."""
-        return not values or self._held_among(values) == self._aliases
+        return self._held_among(values) == self._aliases
 
     def _held_among(self, values: Collection[Value]) -> list[tuple[int, Value]]:
         if self._held.isdisjoint(map(id, values)):
@@ -56,7 +57,9 @@ class Path:
         """Every source's number, from the arguments' numbers."""
         if not self.captured:
             return np.asarray(given, dtype=float)
-        return np.concatenate((given, np.array([value._data for value in self.captured], float)))
+        # Packing takes half the time of np.array on a list.
+        packed = struct.pack(f"{len(self.captured)}d", *[value._data for value in self.captured])
+        return np.concatenate((given, np.frombuffer(packed)))
 
     def run(self, numbers: Array, job: Callable[[Machine], Array]) -> Array | int:
         """Run forward, and then `job`. If a guard fails, its number comes back instead."""

@@ -6,14 +6,13 @@ vector instruction.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Container
 from itertools import groupby
 
 from .dots import schedule_dots
 from .graph import Graph
 from .layout import Layout
-from .tape import KEEP_SLOPE, OP_NUMBER, REDUCTIONS, WIDTH, Instruction, Kind, Tape
+from .tape import ELEMENTWISE, KEEP_SLOPE, OP_NUMBER, WIDTH, Instruction, Kind, Tape
 
 _NO_GRADIENT = ("lt", "le", "eq", "detach")
 _FORGET_OPERAND = ("relu", *KEEP_SLOPE)  # their backward step does not read it
@@ -30,12 +29,15 @@ def build(graph: Graph, active: Container[int], inputs: int = 0, careful: bool =
     for k, source in enumerate(graph.sources):
         layout.active[source], layout.wide[source] = k in active, k < inputs
     for level in _levels(layout):
-        groups: dict[tuple[str, bool, int], list[int]] = defaultdict(list)
+        groups: dict[tuple[str, bool, int], list[int]] = {}
         for i in level:
-            name, code = graph.nodes[i][0], -1
-            if name in OP_NUMBER and name not in REDUCTIONS:
-                code = 8 * OP_NUMBER[name] + layout.active[i] * layout.bits(graph.nodes[i][1:])
-            groups[name, layout.wide[i], code].append(i)
+            node, code = graph.nodes[i], -1
+            if node[0] in ELEMENTWISE:
+                code = 8 * OP_NUMBER[node[0]] + layout.active[i] * layout.bits(node[1:])
+                if len(level) == 1 and not layout.wide[i]:  # most levels of a long chain
+                    layout.scalar(i, code, node[1:])
+                    continue
+            groups.setdefault((node[0], layout.wide[i], code), []).append(i)
         for (name, wide, code), group in groups.items():
             if code >= 0:
                 _elementwise(layout, name, code, group, wide)
@@ -50,15 +52,16 @@ def build(graph: Graph, active: Container[int], inputs: int = 0, careful: bool =
 
 def _levels(layout: Layout) -> list[list[int]]:
     """The ops by depth. On the way, marks those that need a gradient and those that vary by row."""
-    depth = [0] * len(layout.graph.nodes)
+    depth, wide, active = [0] * len(layout.graph.nodes), layout.wide, layout.active
     levels: list[list[int]] = []
     for i, node in enumerate(layout.graph.nodes):
         if len(node) > 1 and node[0] != "const":
-            args = node[1:]
-            below = max(map(depth.__getitem__, args))
-            depth[i] = below + 1
-            layout.wide[i] = layout.any_wide(args)
-            layout.active[i] = node[0] not in _NO_GRADIENT and layout.any_active(args)
+            below, varies, needed = 0, False, False
+            for arg in node[1:]:
+                if depth[arg] > below:
+                    below = depth[arg]
+                varies, needed = varies or wide[arg], needed or active[arg]
+            depth[i], wide[i], active[i] = below + 1, varies, needed and node[0] not in _NO_GRADIENT
             if below == len(levels):
                 levels.append([])
             levels[below].append(i)

@@ -68,10 +68,12 @@ class Recorder:
         self.fault: TraceError | None = None
 
     def node(self, node: Value) -> None:
-        index = self.index
-        found = [index[id(x)] if id(x) in index else self.find(x) for x in node._inputs]
-        self.operands += len(found)
-        self._add(node, (node._rule.name, *found), self.computed)
+        index, found = self.index, [node._rule.name]
+        for x in node._inputs:
+            k = index.get(id(x))
+            found.append(self.find(x) if k is None else k)  # type: ignore[arg-type]
+        self.operands += len(found) - 1
+        self._add(node, tuple(found), self.computed)
 
     def leaf(self, leaf: Value, data: object) -> None:
         if leaf._inputs:

@@ -13,7 +13,8 @@ from ..data import Array
 from ..engine import Value, topological
 from ..functions import as_list, as_value
 from ..losses import Loss, name_of, resolve
-from ..nn import MLP, Layer, Module, Neuron
+from ..module import Module, find_parameters
+from ..nn import MLP, Layer, Neuron
 from ..scalars import is_number
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def warn_of_second_sigmoid(model: Any, loss: Loss) -> None:
 
 def check_dependence(model: Any, fn: RowFunction, params: list[Value], x: Array, t: Array) -> None:
     """Catch an optimizer made for another model, which would train nothing and say nothing."""
-    if isinstance(model, Module) and set(params).isdisjoint(model.parameters()):
+    if isinstance(model, Module) and set(params).isdisjoint(find_parameters([model], {})):
         _, (loss,) = _probe(partial(fn, t=[Value(cell) for cell in t.tolist()]), x)  # type: ignore[call-arg]
         if set(params).isdisjoint(topological(loss)):
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import sys
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 from ..tape import Kind
 from .elementwise import map_backward, map_forward, scalars_backward, scalars_forward
@@ -151,6 +153,18 @@ class _Announce(event.Listener):  # type: ignore[misc]
         pass
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Before a load, Numba imports all that it can compile, which is a third of a short run.
+
+    The kernels use none of that, and not its runtime either.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context = copy.copy(context)
+        context.refresh = lambda: None
+        return super().load_overload(signature, context)
+
+
 @cache
 def interpreter() -> Any:
     """The compiled entry point, from Numba's disk cache unless a source of it has changed."""
@@ -159,7 +173,7 @@ def interpreter() -> Any:
     files += [here.parents[1] / name for name in ("ops.py", "updates.py")]
     run = _entry(hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest())
     with suppress(RuntimeError):  # no folder can be written to: compile in every process
-        run.enable_caching()
+        run._cache = _Cache(run.py_func)  # as enable_caching() would set it
     signature = (numba.from_dtype(FRAME)[::1], numba.int32[:, ::1], *[numba.int64] * 3)
     with event.install_listener("numba:compile", _Announce()):
         run.compile(signature)
