@@ -177,6 +177,7 @@ def test_state_that_is_only_written_is_no_fault():
     assert [f(V(x)).data for x in (2.0, 4.0)] == [1, 2]
     model.h.backward()
     assert type(model.calls) is int and model.w.grad == 2
+    assert all(f(V(x)).data == x / 2 for x in range(200)) and len(f.traces) == 1
 
 
 def matches(x, _):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -35,10 +36,25 @@ class Result(NamedTuple):
     labels: list[str]  # of its Values
 
 
+class Held:
+    """The Values that a function can reach without its Value arguments. It keeps none alive."""
+
+    def __init__(self, values: Iterable[Value]) -> None:
+        self._by_id = {id(value): weakref.ref(value) for value in values}
+
+    def __contains__(self, value: Value) -> bool:
+        return id(value) in self._by_id and self._by_id[id(value)]() is value
+
+    def among(self, values: Collection[Value]) -> list[tuple[int, Value]]:
+        if self._by_id.keys().isdisjoint(map(id, values)):  # the usual case, at C speed
+            return []
+        return [(k, value) for k, value in enumerate(values) if value in self]
+
+
 class TracedCall(NamedTuple):
     trace: Trace
     result: Result
-    held: set[int]  # the ids of the Values that the function can reach without its Value arguments
+    held: Held
 
 
 def trace_call(fn: Any, form: Form, parts: Parts, fresh: int) -> TracedCall:
@@ -69,7 +85,7 @@ class _Call:
     def __init__(self, fn: Any, form: Form, parts: Parts, fresh: int) -> None:
         self.fn, self.form, self.parts = fn, form, parts
         self.trial, self.line = Trial(fn, *parts.objects), defined_at(fn)
-        self.held = set(map(id, self.trial.reach.values() if len(parts.values) > fresh else ()))
+        self.held = Held(self.trial.reach.values() if len(parts.values) > fresh else ())
         self.changed = False
 
     def checked(self, pin: bool) -> TracedCall:
@@ -119,7 +135,7 @@ class _Call:
     def _record(self, pin: bool) -> Trace:
         # New ones each time, so that an argument kept from the last run shows as captured.
         # One that the function also holds stays itself, since `is` could compare the two.
-        self.values = [v if id(v) in self.held else _stand_in(v) for v in self.parts.values]
+        self.values = [v if v in self.held else _stand_in(v) for v in self.parts.values]
         copies = [value for value in self.values if value not in self.parts.values]
         self.leaves = [Value(number) for number in self.parts.numbers]
 

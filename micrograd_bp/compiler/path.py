@@ -31,7 +31,7 @@ class Path:
     def __init__(self, fn: Any, form: Form, parts: Parts, wrt: int | None) -> None:
         self.arguments = len(parts.values) + len(parts.numbers)
         trace, (self.form, self.labels), self._held = trace_call(fn, form, parts, wrt or 0)
-        self._aliases = self._held_among(list(parts.values)[wrt or 0 :])
+        self._aliases = self._held.among(list(parts.values)[wrt or 0 :])
         self.captured, self.guard_lines = trace.captured, trace.guard_lines
         self.identity = hash((trace.graph, *trace.captured, *self._aliases))
         self._graph = optimize(trace.graph)
@@ -46,12 +46,7 @@ class Path:
 
     def suits(self, values: Collection[Value]) -> bool:
         """Whether the arguments that the function also holds are those that it was traced with."""
-        return self._held_among(values) == self._aliases
-
-    def _held_among(self, values: Collection[Value]) -> list[tuple[int, Value]]:
-        if self._held.isdisjoint(map(id, values)):
-            return []
-        return [(k, value) for k, value in enumerate(values) if id(value) in self._held]
+        return self._held.among(values) == self._aliases
 
     def numbers(self, given: Any) -> Array:
         """Every source's number, from the arguments' numbers."""
