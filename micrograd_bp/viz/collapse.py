@@ -38,7 +38,8 @@ def collapse(survey: Survey, budget: int) -> Scene:
 
 
 def _ever_coarser(survey: Survey, budget: int) -> Iterator[list[Group]]:
-    yield _neurons(survey)
+    if sum(bool(node._inputs) for node in survey.order) <= 2 * budget:  # a neuron holds two ops
+        yield _neurons(survey)
     groups, depths = _alike(survey)
     yield groups
     keep = budget // 2
