@@ -51,7 +51,7 @@ def test_sharing_folding_and_dropping():
 
 
 @settings(max_examples=60)
-@given(st.integers(1, 38), st.integers(2, 38), st.integers(1, 9))
+@given(st.integers(1, 38), st.integers(2, 38) | st.integers(64, 77), st.integers(1, 9))
 def test_matrix_products_of_every_shape(m, k, n):
     rng = np.random.default_rng(0)
     A, B, C = rng.normal(size=(m, k)), rng.normal(size=(k, n)), rng.normal(size=(m, n))

@@ -92,8 +92,12 @@ class Reg:
         """The sum of the lanes."""
         if self.width <= 2:
             return self.lane(0) + self.lane(1) if self.width == 2 else self
+        return self.halved().total()
+
+    def halved(self) -> Reg:
+        """The sum of the two halves."""
         lanes, half = list(range(self.width)), self.width // 2
-        return (self.shuffle(self, lanes[:half]) + self.shuffle(self, lanes[half:])).total()
+        return self.shuffle(self, lanes[:half]) + self.shuffle(self, lanes[half:])
 
 
 def is_constant(x: Any, number: float) -> bool:

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any
 
 from llvmlite import ir
+from numba.core.codegen import get_host_cpu_features
 
 from ..tape import OWN_BIAS, WIDTH
 from .emit import (
@@ -38,6 +39,11 @@ BLAS_FROM = 1_500_000  # multiply-adds; below this, packing and waking a thread 
 _ITSELF, _NOTHING, _BIAS = range(3)
 
 
+def _widest() -> int:
+    """Numbers in the processor's largest register. LLVM splits one that it does not have."""
+    return 8 if "+avx512f" in get_host_cpu_features() else WIDTH
+
+
 def _zeros(keys: Any, width: int) -> dict[tuple[int, int], Variable]:
     return {key: Variable(register(0.0, width)) for key in keys}
 
@@ -46,10 +52,10 @@ def _zeros(keys: Any, width: int) -> dict[tuple[int, int], Variable]:
 def _rows_times_matrix(*args: Reg) -> None:
     """C (m × n) = start + scale · A (m × k, any strides) · B (k × n). SIMD runs along n."""
     c, a, a_row, a_column, b, m, n, k, scale, start, bias = args
-    C, A, B = Memory(c), Memory(a), Memory(b)
+    C, A, B, widest = Memory(c), Memory(a), Memory(b), _widest()
 
     def tile(i: Reg, rows: int, j: Reg, columns: int) -> None:
-        width = min(columns, WIDTH)
+        width = min(columns, widest)
         sums = _zeros(product(range(rows), range(0, columns, width)), width)
         for t in loop(0, k):
             right = {v: B.load(t * n + j + v, width) for v in range(0, columns, width)}
@@ -66,7 +72,9 @@ def _rows_times_matrix(*args: Reg) -> None:
 
     # Twelve accumulators and four operands fill the sixteen registers of AVX2.
     for i, rows in pieces(m, (4, 2, 1)):
-        for j, columns in pieces(n, {4: (12, 8, 4, 2, 1), 2: (16, 4, 1), 1: (32, 16, 4, 1)}[rows]):
+        registers = {4: (3, 2, 1), 2: (4, 1), 1: (8, 4, 1)}[rows]
+        sizes = [*(widest * count for count in registers), WIDTH, *[2] * (rows == 4), 1]
+        for j, columns in pieces(n, dict.fromkeys(sizes)):
             tile(i, rows, j, columns)
 
 
@@ -74,21 +82,25 @@ def _rows_times_matrix(*args: Reg) -> None:
 def _rows_times_rows(c: Reg, a: Reg, b: Reg, m: Reg, n: Reg, k: Reg, scale: Reg) -> None:
     """C (m × n) += scale · A (m × k) · Bᵀ (B is n × k). SIMD runs along k."""
     C, A, B = Memory(c), Memory(a), Memory(b)
-    whole = k & -WIDTH
+    widths = sorted({_widest(), WIDTH}, reverse=True)
 
     def tile(i: Reg, rows: int, j: Reg, columns: int) -> None:
         keys = list(product(range(rows), range(columns)))
-        sums = _zeros(keys, WIDTH)
-        for t in loop(0, whole, WIDTH):
-            left = [A.load((i + r) * k + t, WIDTH) for r in range(rows)]
-            for q in range(columns):
-                right = B.load((j + q) * k + t, WIDTH)
-                for r in range(rows):
-                    sums[r, q].value = fma(left[r], right, sums[r, q].value)
+        sums, done = _zeros(keys, widths[0]), agree(0)[0]
+        for width in widths:
+            if width < widths[0]:
+                sums = {key: Variable(total.value.halved()) for key, total in sums.items()}
+            for t in loop(done, k & -width, width):
+                left = [A.load((i + r) * k + t, width) for r in range(rows)]
+                for q in range(columns):
+                    right = B.load((j + q) * k + t, width)
+                    for r in range(rows):
+                        sums[r, q].value = fma(left[r], right, sums[r, q].value)
+            done = k & -width
         totals = [
             Variable(_totals([sums[r, q].value for q in range(columns)])) for r in range(rows)
         ]
-        for t in loop(whole, k):
+        for t in loop(done, k):
             right = pack([B[(j + q) * k + t] for q in range(columns)])
             for r, total in enumerate(totals):
                 total.value = fma(A[(i + r) * k + t], right, total.value)
