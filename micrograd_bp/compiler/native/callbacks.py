@@ -13,12 +13,13 @@ from collections.abc import Callable, Generator, Iterable
 from operator import attrgetter
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import binding
 
 from ..._support.user_ops import CALLBACKS, find
 from ...ops import OPS
+from .assembly import I64, call, line
 from .emit import Memory, local
-from .registers import I64, Reg, now
+from .registers import Reg
 
 _SYMBOL = "micrograd_bp_python"
 # The op; the count of operands, of lanes, and the step between operands; and three addresses.
@@ -37,10 +38,7 @@ def emit_call(
     fields = (CALLBACKS.index(name), count, width, step, cells.address, out.address, upstream)
     for k, field in enumerate(fields):
         request[k] = field
-    module = now.builder.module
-    if _SYMBOL not in module.globals:
-        ir.Function(module, ir.FunctionType(ir.VoidType(), [request.pointer.type]), _SYMBOL)
-    now.builder.call(module.globals[_SYMBOL], [request.pointer])
+    line(call("void", _SYMBOL, [request]))
 
 
 def forward(name: str, regs: list[Reg]) -> Reg:

@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import binding
 
-from .emit import Variable
+from .assembly import F64, I64, call, now
+from .emit import Variable, when
 from .loader import FEATURES
-from .registers import F64, I64, Reg, agree, fma, libm, llvm, now, select
+from .registers import Reg, agree, fma, libm, llvm, select
 
 _LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")  # short, so that k times it is exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
@@ -75,7 +76,7 @@ def _power_of_two(k: Reg, offset: int = 0) -> Reg:
 
 def _flipped(x: Reg, bits: Reg) -> Reg:
     """−x where the top one of `bits` is set."""
-    return Reg(now.builder.xor(_bits(x).ir, (bits & _SIGN).ir)).convert("bitcast", F64)
+    return (_bits(x) ^ (bits & _SIGN)).convert("bitcast", F64)
 
 
 def _clamped(x: Reg, low: float, high: float) -> Reg:
@@ -85,21 +86,20 @@ def _clamped(x: Reg, low: float, high: float) -> Reg:
 
 def _shared(name: str, write: Callable[..., Reg], *regs: Reg, rare: bool = False) -> Reg:
     """Call `write` as a function, so that many uses compile once. LLVM inlines a lone use."""
-    module, name = now.builder.module, f"{name}.{regs[0].width}"
-    if name not in module.globals:
-        kind = regs[0].ir.type
-        function = ir.Function(module, ir.FunctionType(kind, [kind] * len(regs)), name)
+    module, like = now.function.module, regs[0]
+    name = f"{name}.{like.width}"
+    if name not in module.functions:
+        function = module.define(
+            name,
+            like.type,
+            [like.type] * len(regs),
+            lambda *names: write(*(Reg(x, F64, like.width) for x in names)),
+        )
         function.linkage = "internal"
-        for attribute in ("nounwind", "readnone", *(("cold", "noinline") if rare else ())):
-            function.attributes.add(attribute)
-        outer, now.builder = now.builder, ir.IRBuilder(function.append_basic_block())
-        try:
-            now.builder.ret(write(*map(Reg, function.args)).ir)
-        finally:
-            now.builder = outer
-    else:
-        module.globals[name].attributes.add("noinline")
-    return Reg(now.builder.call(module.globals[name], [x.ir for x in regs]))
+        function.attributes += ["readnone", *(("cold", "noinline") if rare else ())]
+    elif "noinline" not in module.functions[name].attributes:
+        module.functions[name].attributes.append("noinline")
+    return like.like(call(like.type, name, regs))
 
 
 # Exponentials
@@ -261,8 +261,7 @@ def _wave(name: str, x: Reg) -> Reg:
     def mend(x: Reg, near: Reg) -> Reg:
         return select(llvm("fabs", x) > _FAR, libm(name, x), near)
 
-    far = Reg(now.builder.bitcast((size > _FAR).ir, ir.IntType(x.width)))
-    with now.builder.if_then((far != 0).ir, likely=False):
+    with when((size > _FAR).any(), rarely=True):
         answer.value = _shared(f"far_{name}", mend, x, answer.value, rare=True)
     return answer.value
 

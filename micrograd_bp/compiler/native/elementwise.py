@@ -7,9 +7,10 @@ from typing import Any
 
 from ..lowering.tape import ELEMENTWISE, KEEP_SLOPE, WIDTH
 from . import vectormath
+from .assembly import I32
 from .emit import Memory, loop, pieces, switch, when
 from .frame import Frame
-from .registers import I32, Reg, select
+from .registers import Reg, select
 
 # SCALARS has these in its own loop, since a call would cost more than they do. It calls the rest.
 _COMMONEST = ("add", "sub", "mul", "div", "mul_add", "mul_sub", "mul_rsub")
@@ -26,13 +27,13 @@ def _choices(name: str) -> range:
 
 
 def one_forward(name: str, values: Memory, _: Memory, row: Memory, out: Reg) -> None:
-    row = Memory(row.pointer, I32)
+    row = row.of(I32)
     args = [values[row[1 + k]] for k in range(ELEMENTWISE[name][0])]
     values[out] = vectormath.forward(name, *args)
 
 
 def one_backward(name: str, values: Memory, grads: Memory, row: Memory, out: Reg) -> None:
-    row = Memory(row.pointer, I32)
+    row = row.of(I32)
     for bits in switch(row[0] & 7, _choices(name)):
         _push(name, bits, values, grads, row, out)
 

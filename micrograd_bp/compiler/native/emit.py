@@ -10,10 +10,22 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
-
 from ..lowering.tape import WIDTH
-from .registers import F64, I32, I64, Reg, agree, now, typed
+from .assembly import (
+    BOOL,
+    F64,
+    I32,
+    I64,
+    Module,
+    allocate,
+    go_on,
+    line,
+    new_block,
+    now,
+    value,
+    weights,
+)
+from .registers import Reg, agree, typed
 
 ENTRY = "entry"
 
@@ -21,12 +33,21 @@ ENTRY = "entry"
 class Memory:
     """An array at an address. Indexing reads and writes one element; integers come as 64 bits."""
 
-    def __init__(self, pointer: Any, element: Any = F64) -> None:
-        self.element = element
-        self.pointer = now.builder.bitcast(pointer, element.as_pointer())
+    def __init__(self, name: str, element: str = F64) -> None:
+        self.name, self.element, self.type = name, element, element + "*"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def of(self, element: str) -> Memory:
+        """The same memory, with elements of another type."""
+        if element == self.element:
+            return self
+        return Memory(value(f"bitcast {self} to {element}*"), element)
 
     def __add__(self, offset: Any) -> Memory:
-        return Memory(now.builder.gep(self.pointer, [agree(offset)[0].ir], True), self.element)
+        place = f"getelementptr inbounds {self.element}, {self}, {agree(offset)[0]}"
+        return Memory(value(place), self.element)
 
     def __getitem__(self, offset: Any) -> Reg:
         item = self.load(offset, 1)
@@ -35,83 +56,71 @@ class Memory:
     def __setitem__(self, offset: Any, item: Any) -> None:
         """Writes a whole register, of any width."""
         item = agree(item)[0]
-        now.builder.store(item.ir, self._at(offset, item.width), align=self._align)
+        line(f"store {item}, {self._at(offset, item.width)}")
 
     def load(self, offset: Any, width: int = WIDTH) -> Reg:
-        return Reg(now.builder.load(self._at(offset, width), align=self._align))
+        instruction = f"load {typed(self.element, width)}, {self._at(offset, width)}"
+        return Reg(value(instruction), self.element, width)
 
     def add(self, offset: Any, item: Reg) -> None:
         self[offset] = self.load(offset, item.width) + item
 
     def count(self, offset: int) -> Reg:
         """Add 1 to an integer that threads share, and return what it was."""
-        return Reg(now.builder.atomic_rmw("add", (self + offset).pointer, I64(1), "acq_rel"))
+        return Reg(value(f"atomicrmw add {self + offset}, i64 1 acq_rel"), I64)
 
     def swap(self, offset: Any, number: int) -> Reg:
         """Set an integer that threads share, and return what it was."""
-        return Reg(now.builder.atomic_rmw("xchg", (self + offset).pointer, I64(number), "acq_rel"))
+        return Reg(value(f"atomicrmw xchg {self + offset}, i64 {number} acq_rel"), I64)
 
     def watch(self, offset: int) -> Reg:
         """An integer that another thread may change."""
-        return Reg(now.builder.load_atomic((self + offset).pointer, "acquire", 8))
+        return Reg(value(f"load atomic i64, {self + offset} acquire, align 8"), I64)
 
-    def array(self, offset: Any, element: Any = F64) -> Memory:
+    def array(self, offset: Any, element: str = F64) -> Memory:
         """The array whose address is stored at `offset`."""
-        return Memory(self._pointer_at(offset, element), element)
+        # Read as a pointer: LLVM can miscompile one that is made from an integer.
+        cell = (self + offset).of(element + "*")
+        return Memory(value(f"load {element}*, {cell}"), element)
 
     def call(self, offset: Any, *args: Any) -> Reg:
         """Call the function whose address is stored at `offset`. It returns an integer."""
-        values = [x.pointer if isinstance(x, Memory) else agree(x)[0].ir for x in args]
-        function = self._pointer_at(offset, ir.FunctionType(I64, [x.type for x in values]))
-        return Reg(now.builder.call(function, values))
+        given = [x if isinstance(x, Memory) else agree(x)[0] for x in args]
+        function = self.array(offset, f"i64 ({', '.join(x.type for x in given)})")
+        return Reg(value(f"call i64 {function.name}({', '.join(map(str, given))})"), I64)
 
     def unless(self, condition: Reg, other: Memory) -> Memory:
         """This array, or `other` if `condition` holds."""
-        return Memory(now.builder.select(condition.ir, other.pointer, self.pointer), self.element)
-
-    def _pointer_at(self, offset: Any, target: Any) -> Any:
-        # Read as a pointer: LLVM can miscompile one that is made from an integer.
-        cell = now.builder.bitcast((self + offset).pointer, target.as_pointer().as_pointer())
-        return now.builder.load(cell)
+        return Memory(value(f"select {condition}, {other}, {self}"), self.element)
 
     @property
     def address(self) -> Reg:
-        return Reg(now.builder.ptrtoint(self.pointer, I64))
+        return Reg(value(f"ptrtoint {self} to i64"), I64)
 
-    @property
-    def _align(self) -> int:
-        return 4 if self.element == I32 else 8
-
-    def _at(self, offset: Any, width: int) -> Any:
-        return now.builder.bitcast((self + offset).pointer, typed(self.element, width).as_pointer())
+    def _at(self, offset: Any, width: int) -> str:
+        cell = (self + offset).of(typed(self.element, width))
+        return f"{cell}, align {4 if self.element == I32 else 8}"
 
 
-def _allocate(kind: Any, count: int | None = None) -> Any:
-    """Room on the stack. In the entry block it is made once, and can become a register."""
-    builder = ir.IRBuilder(now.builder.function.entry_basic_block)
-    builder.position_at_start(builder.block)
-    return builder.alloca(kind, count)
-
-
-def local(count: int, element: Any = F64) -> Memory:
-    return Memory(_allocate(element, count), element)
+def local(count: int, element: str = F64) -> Memory:
+    return Memory(allocate(element, count), element)
 
 
 class Variable:
     """A register that a loop can change."""
 
     def __init__(self, start: Any) -> None:
-        start = agree(start)[0]
-        self.cell = _allocate(start.ir.type)
+        self._start = start = agree(start)[0]
+        self._cell = Memory(allocate(start.type), start.type)
         self.value = start
 
     @property
     def value(self) -> Reg:
-        return Reg(now.builder.load(self.cell))
+        return self._start.like(f"load {self._start.type}, {self._cell}")  # type: ignore[no-any-return]
 
     @value.setter
     def value(self, new: Reg) -> None:
-        now.builder.store(new.ir, self.cell)
+        line(f"store {new}, {self._cell}")
 
 
 def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Reg]:
@@ -125,20 +134,13 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Reg]:
 
 
 def repeat_while(condition: Callable[[], Reg]) -> Iterator[None]:
-    builder = now.builder
-    test, body, done = (builder.append_basic_block() for _ in range(3))
-    builder.branch(test)
-    builder.position_at_end(test)
-    builder.cbranch(condition().ir, body, done)
-    builder.position_at_end(body)
+    test, body, done = new_block(), new_block(), new_block()
+    go_on(f"br label %{test}", test)
+    go_on(f"br {condition()}, label %{body}, label %{done}", body)
     yield
-    back = builder.branch(test)
     # The loops are shaped by hand; LLVM's own unrolling only adds set-up and compile time.
-    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", I32(1)]]
-    node = builder.module.add_metadata([str(len(builder.module.metadata))])
-    node.operands = (node, *(builder.module.add_metadata(hint) for hint in hints))
-    back.set_metadata("llvm.loop", node)
-    builder.position_at_end(done)
+    hints = '!{!"llvm.loop.unroll.disable"}', '!{!"llvm.loop.isvectorized", i32 1}'
+    go_on(f"br label %{test}, !llvm.loop {now.function.module.note(*hints, unique=True)}", done)
 
 
 def pieces(length: Any, sizes: Iterable[int]) -> Iterator[tuple[Reg, int]]:
@@ -151,34 +153,34 @@ def pieces(length: Any, sizes: Iterable[int]) -> Iterator[tuple[Reg, int]]:
 
 
 @contextmanager
-def when(condition: Reg) -> Iterator[None]:
-    with now.builder.if_then((condition if condition.element.width == 1 else condition != 0).ir):
-        yield
+def when(condition: Reg, rarely: bool = False) -> Iterator[None]:
+    body, done = new_block(), new_block()
+    test = condition if condition.element == BOOL else condition != 0
+    go_on(f"br {test}, label %{body}, label %{done}{weights(1, 99) if rarely else ''}", body)
+    yield
+    go_on(f"br label %{done}", done)
 
 
 def switch(key: Reg, cases: Iterable[Any], likely: Container[int] = ()) -> Iterator[Any]:
     """Emits one branch for each case. Any other key takes the case None, or does nothing."""
-    builder = now.builder
-    done = builder.append_basic_block()
-    table, weights = builder.switch(key.ir, done), [1]
+    lines, done = now.function.lines, new_block()
+    head, blocks = len(lines), {None: done}
+    line("")  # for the table, once the cases are known
     for case in cases:
-        block = builder.append_basic_block()
-        if case is None:
-            table.default = block
-        else:
-            table.add_case(I64(int(case)), block)
-            weights.append(100 if case in likely else 1)
-        builder.position_at_end(block)
+        blocks[case] = new_block()
+        line(f"{blocks[case]}:")
         yield case
-        builder.branch(done)
-    if likely:
-        table.set_weights(weights)
-    builder.position_at_end(done)
+        line(f"br label %{done}")
+    default, numbered = blocks.pop(None), dict[Any, str](blocks)
+    table = " ".join(f"i64 {int(case)}, label %{block}" for case, block in numbered.items())
+    odds = weights(1, *(100 if case in likely else 1 for case in numbered)) if likely else ""
+    lines[head] = f"switch {key}, label %{default} [{table}]{odds}"
+    line(f"{done}:")
 
 
 def leave(result: Any) -> None:
-    """Emits `return result`, at the end of a `when`."""
-    now.builder.ret(agree(result)[0].ir)
+    """Emits `return result`."""
+    go_on(f"ret {agree(result)[0]}", new_block())
 
 
 def module(write: Callable[..., Any], signature: str) -> str:
@@ -187,17 +189,14 @@ def module(write: Callable[..., Any], signature: str) -> str:
     `signature` has a letter for each argument: p for a Memory of floats, i for an integer, and d
     for a float.
     """
-    types = [{"p": F64.as_pointer(), "i": I64, "d": F64}[letter] for letter in signature]
-    function = ir.Function(ir.Module(), ir.FunctionType(I64, types), ENTRY)
-    function.attributes.add("nounwind")
-    entry, body = function.append_basic_block(), function.append_basic_block()
-    ir.IRBuilder(entry).branch(body)
-    outer, now.builder = now.builder, ir.IRBuilder(body)
-    try:
-        args = zip(signature, function.args, strict=True)
-        result = write(*(Memory(x) if letter == "p" else Reg(x) for letter, x in args))
-        leave(0 if result is None else result)
-    finally:
-        now.builder = outer
+    types = [{"p": F64 + "*", "i": I64, "d": F64}[letter] for letter in signature]
+
+    def entry(*names: str) -> Reg:
+        args = zip(names, types, strict=True)
+        result = write(*(Memory(x) if "*" in kind else Reg(x, kind) for x, kind in args))
+        return agree(0 if result is None else result)[0]
+
+    whole = Module()
     # Processors predict a switch's comparisons far more steadily than a jump through its table.
-    return str(function.module).replace(" nounwind", ' nounwind "no-jump-tables"="true"', 1)
+    whole.define(ENTRY, I64, types, entry).attributes.append('"no-jump-tables"="true"')
+    return str(whole)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..lowering.tape import Instruction
+from .assembly import F64, I32, I64
 from .emit import Memory
-from .registers import F64, I32, I64, Reg, select
+from .registers import Reg, select
 
 # Fields that hold the address of an array, with the type of its elements.
 _ARRAYS = {
@@ -54,7 +55,7 @@ class Frame:
     """The record as a kernel reads it. It is loaded at once, to stay out of the loops."""
 
     def __init__(self, fields: Memory) -> None:
-        self.fields = fields = Memory(fields.pointer, I64)
+        self.fields = fields = fields.of(I64)
         for k, name in enumerate((*_ARRAYS, *_NUMBERS)):
             setattr(self, name, fields.array(k, _ARRAYS[name]) if name in _ARRAYS else fields[k])
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from ..lowering.tape import WIDTH, Dots
 from . import callbacks
+from .assembly import F64, I64
 from .emit import Memory, Variable, loop, switch, when
 from .frame import Frame
-from .registers import F64, I64, Reg, llvm, pack, register, select
+from .registers import Reg, llvm, pack, register, select
 from .vectormath import chain, forward
 
 

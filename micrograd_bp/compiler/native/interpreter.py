@@ -15,10 +15,11 @@ import numpy as np
 from ..._support.user_ops import CALLBACKS
 from ..lowering.tape import ELEMENTWISE, REDUCTIONS, Ints, Kind, Tape
 from . import elementwise, indexed, matrix, rows, team
+from .assembly import F64
 from .emit import Memory, Variable, leave, loop, when
 from .frame import Frame
 from .loader import Function, load
-from .registers import F64, Reg, select
+from .registers import Reg, select
 
 _NAMES = list(ELEMENTWISE)
 _KERNELS: dict[int, tuple[Callable[..., None], ...]] = {

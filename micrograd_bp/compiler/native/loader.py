@@ -103,8 +103,6 @@ def _compile(text: str, effort: int) -> bytes:
         module.verify()
         imports = [f for f in module.functions if f.name.startswith(registers.LIBM)]
         names = " ".join(function.name for function in imports)
-        for function in imports:  # so that an unused call is dropped, and a repeated one shared
-            function.add_function_attribute("willreturn")
         if effort == 2:
             passes = create_pass_builder(
                 target, binding.create_pipeline_tuning_options(speed_level=2)

@@ -11,8 +11,9 @@ from ..ir.loops import Builder, kind_of
 from ..lowering.passes_over_rows import Pass, Sink
 from ..lowering.plans import Plan, plan
 from . import vectormath
+from .assembly import F64, I64
 from .emit import Memory, Variable, loop, when
-from .registers import F64, I64, Reg, agree, fma, pack, register, select
+from .registers import Reg, agree, fma, pack, register, select
 
 _POLL_FROM = 2_000_000  # instructions in a loop, from which it listens for the order to stop
 

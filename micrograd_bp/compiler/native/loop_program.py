@@ -23,10 +23,11 @@ from ..lowering.plans import Plan, plan
 from ..lowering.schedule import build
 from ..lowering.tape import Ints, Tape
 from . import vectormath
-from .emit import Memory, Variable, leave, loop, repeat_while, switch, when
+from .assembly import I64
+from .emit import Variable, leave, loop, repeat_while, switch, when
 from .loader import load
 from .loop_bodies import Bodies, Cells, fill, larger
-from .registers import I64, select
+from .registers import select
 from .threads import DONE, NEXT, STOP, Stage
 
 _MOST_INLINE = 120  # steps in a row at the top; compiling more costs more than it saves
@@ -91,7 +92,7 @@ class LoopProgram:
     def _write(self, roots: list[int], *arguments: Any) -> None:
         self._addresses, self._scratch, ticket, stage = arguments
         graph, self._arena = self.graph, self._addresses.array(0)
-        self._ticket = Memory(ticket.pointer, I64)
+        self._ticket = ticket.of(I64)
         bodies = self._bodies = Bodies(graph, self._allot, self._poll)
         bodies.known = {k: Cells(self._arena, k) for k in range(self.arena)}
         for position, k in enumerate([*self.inputs, *self.fresh], 1):

@@ -5,63 +5,59 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
-from llvmlite import ir
-
 from ..lowering.tape import WIDTH
-
-F64, I64, I32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+from .assembly import BOOL, F64, I32, I64, call, now, value
 
 LIBM = "micrograd_bp_c_"  # LLVM has one table of symbols for the process, so ours are prefixed
-
-# The loader holds a lock, so one function is being written at a time.
-now = SimpleNamespace(builder=None, decisions=None)
 
 
 def _arithmetic(on_floats: str, on_ints: str, reflected: bool = False) -> Callable[..., Reg]:
     def method(self: Reg, other: Any) -> Reg:
         a, b = agree(other, self) if reflected else agree(self, other)
-        return Reg(getattr(now.builder, on_floats if a.is_float else on_ints)(a.ir, b.ir))
+        return a.like(f"{on_floats if a.element == F64 else on_ints} {a.type} {a.name}, {b.name}")
 
     return method
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
+def _comparison(on_floats: str, on_ints: str) -> Callable[..., Any]:
     def method(self: Reg, other: Any) -> Reg:
         a, b = agree(self, other)
-        on_floats = now.builder.fcmp_unordered if symbol == "!=" else now.builder.fcmp_ordered
-        return Reg((on_floats if a.is_float else now.builder.icmp_signed)(symbol, a.ir, b.ir))
+        test = f"fcmp {on_floats}" if a.element == F64 else f"icmp {on_ints}"
+        return Reg(value(f"{test} {a}, {b.name}"), BOOL, a.width)
 
     return method
 
 
 class Reg:
-    """A float, an integer or a truth value, or a vector of them."""
+    """A float, an integer or a truth value, or a vector of them. `name` may be a literal."""
 
-    def __init__(self, value: Any) -> None:
-        self.ir = value
-        self.width: int = getattr(value.type, "count", 1)
-        self.element = getattr(value.type, "element", value.type)
-        self.is_float: bool = self.element == F64
+    def __init__(self, name: str, element: str, width: int = 1) -> None:
+        self.name, self.element, self.width = name, element, width
+        self.type = typed(element, width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", reflected=True)
-    __floordiv__ = _arithmetic("", "udiv")
-    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __floordiv__, __xor__ = _arithmetic("", "udiv"), _arithmetic("", "xor")
+    __and__, __or__ = _arithmetic("", "and"), _arithmetic("", "or")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
-    __lt__, __le__, __eq__ = _comparison("<"), _comparison("<="), _comparison("==")
-    __gt__, __ge__, __ne__ = _comparison(">"), _comparison(">="), _comparison("!=")
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
 
     def __neg__(self) -> Reg:
-        return Reg(now.builder.fneg(self.ir)) if self.is_float else 0 - self
+        return self.like(f"fneg {self}") if self.element == F64 else 0 - self
 
     def __invert__(self) -> Reg:
-        return Reg(now.builder.not_(self.ir))
+        return self ^ -1
 
     def __pow__(self, other: Any) -> Reg:
         return llvm("sqrt", self) if is_constant(other, 0.5) else libm("pow", self, other)
@@ -71,24 +67,39 @@ class Reg:
             raise _Undecided(self)
         return bool(now.decisions.pop(0))
 
-    def convert(self, how: str, element: Any) -> Reg:
+    def like(self, instruction: str) -> Reg:
+        """The result of an instruction that gives this register's type."""
+        return Reg(value(instruction), self.element, self.width)
+
+    def convert(self, how: str, element: str) -> Reg:
         """By LLVM's instruction `how`, such as bitcast or fptosi."""
-        return Reg(getattr(now.builder, how)(self.ir, typed(element, self.width)))
+        return Reg(value(f"{how} {self} to {typed(element, self.width)}"), element, self.width)
+
+    def any(self) -> Reg:
+        """Whether any lane is true."""
+        whole = f"i{self.width}"
+        return Reg(value(f"bitcast {self} to {whole}"), whole) != 0
 
     def lane(self, k: int) -> Reg:
-        return Reg(now.builder.extract_element(self.ir, I32(k))) if self.width > 1 else self
+        if self.width == 1:
+            return self
+        return Reg(value(f"extractelement {self}, i32 {k}"), self.element)
 
     def shuffle(self, other: Reg, lanes: list[int]) -> Reg:
-        return Reg(now.builder.shuffle_vector(self.ir, other.ir, typed(I32, len(lanes))(lanes)))
+        mask = f"{typed(I32, len(lanes))} <{', '.join(f'i32 {k}' for k in lanes)}>"
+        return Reg(value(f"shufflevector {self}, {other}, {mask}"), self.element, len(lanes))
 
     def spread(self, width: int) -> Reg:
         if self.width == width:
             return self
-        kind = ir.VectorType(self.element, width)
-        if isinstance(self.ir, ir.Constant):
-            return Reg(kind([self.ir] * width))
-        first = now.builder.insert_element(kind(ir.Undefined), self.ir, I32(0))
-        return Reg(first).shuffle(Reg(first), [0] * width)
+        if self.name[0] != "%":
+            return Reg(f"<{', '.join([str(self)] * width)}>", self.element, width)
+        kind = typed(self.element, width)
+        first = value(f"insertelement {kind} undef, {self}, i32 0")
+        mask = f"{typed(I32, width)} zeroinitializer"
+        return Reg(
+            value(f"shufflevector {kind} {first}, {kind} undef, {mask}"), self.element, width
+        )
 
     def total(self) -> Reg:
         """The sum of the lanes."""
@@ -106,16 +117,23 @@ def is_constant(x: Any, number: float) -> bool:
     return not isinstance(x, Reg) and x == number
 
 
-def typed(element: Any, width: int) -> Any:
-    return element if width == 1 else ir.VectorType(element, width)
+def typed(element: str, width: int) -> str:
+    return element if width == 1 else f"<{width} x {element}>"
+
+
+def _literal(number: Any, element: str) -> Reg:
+    text = "0x" + struct.pack(">d", number).hex() if element == F64 else str(int(number))
+    return Reg(text, element)
 
 
 def agree(*items: Any) -> list[Reg]:
     """Registers and Python numbers, as registers of one type and width."""
-    regs = [x for x in items if isinstance(x, Reg)]
-    element = regs[0].element if regs else I64 if type(items[0]) is int else F64
-    width = max((reg.width for reg in regs), default=1)
-    return [(x if isinstance(x, Reg) else Reg(element(x))).spread(width) for x in items]
+    element, width = None, 1
+    for x in items:
+        if isinstance(x, Reg):
+            element, width = element or x.element, x.width if x.width > width else width
+    element = element or (I64 if type(items[0]) is int else F64)
+    return [(x if isinstance(x, Reg) else _literal(x, element)).spread(width) for x in items]
 
 
 def register(number: float, width: int = WIDTH) -> Reg:
@@ -125,27 +143,22 @@ def register(number: float, width: int = WIDTH) -> Reg:
 def pack(lanes: list[Reg]) -> Reg:
     if len(lanes) == 1:
         return lanes[0]
-    vector = ir.VectorType(lanes[0].element, len(lanes))(ir.Undefined)
+    vector = Reg("undef", lanes[0].element, len(lanes))
     for k, lane in enumerate(lanes):
-        vector = now.builder.insert_element(vector, lane.ir, I32(k))
-    return Reg(vector)
+        vector = vector.like(f"insertelement {vector}, {lane}, i32 {k}")
+    return vector
 
 
 def select(condition: Reg, a: Any, b: Any) -> Reg:
     a, b = agree(a, b)
     width = max(condition.width, a.width)
-    return Reg(now.builder.select(*(x.spread(width).ir for x in (condition, a, b))))
+    condition, a, b = condition.spread(width), a.spread(width), b.spread(width)
+    return a.like(f"select {condition}, {a}, {b}")  # type: ignore[no-any-return]
 
 
-def _call(name: str, *args: Any) -> Reg:
-    """A function without effects, whose result is of its arguments' type."""
-    module = now.builder.module
-    if name not in module.globals:
-        signature = ir.FunctionType(args[0].type, [arg.type for arg in args])
-        attributes = ir.Function(module, signature, name).attributes
-        attributes.add("readnone")
-        attributes.add("nounwind")
-    return Reg(now.builder.call(module.globals[name], args))
+def _pure(name: str, *args: Reg) -> Reg:
+    """A function without effects, so that an unused call is dropped and a repeated one shared."""
+    return args[0].like(call(args[0].type, name, args, "readnone nounwind willreturn"))
 
 
 def libm(name: str, *args: Any) -> Reg:
@@ -154,14 +167,14 @@ def libm(name: str, *args: Any) -> Reg:
     if name in ("sqrt", "fabs"):
         return llvm(name, *regs)
     name = "tgamma" if name == "gamma" else name  # C's own `gamma` is the logarithm
-    return pack([_call(LIBM + name, *(x.lane(k).ir for x in regs)) for k in range(regs[0].width)])
+    return pack([_pure(LIBM + name, *(x.lane(k) for x in regs)) for k in range(regs[0].width)])
 
 
 def llvm(name: str, *args: Any) -> Reg:
     """One of LLVM's floating-point intrinsics."""
     regs = agree(*args)
     suffix = "f64" if regs[0].width == 1 else f"v{regs[0].width}f64"
-    return _call(f"llvm.{name}.{suffix}", *(reg.ir for reg in regs))
+    return _pure(f"llvm.{name}.{suffix}", *regs)
 
 
 def fma(a: Any, b: Any, c: Any) -> Reg:

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..._support.updates import RULES
 from ..lowering.tape import WIDTH
+from .assembly import F64
 from .emit import Variable, loop, pieces, switch, when
 from .frame import Frame
-from .registers import F64, Reg, pack, register, select
+from .registers import Reg, pack, register, select
 
 
 def load_rows(frame: Frame, first: Reg, count: Reg) -> None:

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from . import threads
+from .assembly import F64, I64
 from .emit import Memory, Variable, loop, repeat_while, when
-from .registers import F64, I64, Reg, select
+from .registers import Reg, select
 
 SHARED_FROM = 600_000  # multiply-adds; below this, passing numbers between cores costs more
 _MOST = 8
@@ -49,10 +50,10 @@ def serving(run: Callable[..., int], member: Any, frame: Any, work: int, *args: 
 
 def lead(board: Memory, kernel: Reg, *request: Any) -> None:
     """Post a product, and return when it is whole."""
-    board = Memory(board.pointer, I64)
+    board = board.of(I64)
     for place, field in enumerate((kernel, *request), _KERNEL):
         item = field.address if isinstance(field, Memory) else field
-        Memory(board.pointer, item.element)[place] = item
+        board.of(item.element)[place] = item
     board[_DONE], parts = 0, board[_PARTS]
     for part in loop(0, parts):
         board.swap(_CLAIMS + part * _LINE, 1)
@@ -64,7 +65,7 @@ def lead(board: Memory, kernel: Reg, *request: Any) -> None:
 
 def member(board: Memory, part: Reg) -> None:
     """A helper that comes late finds its part taken, or the job over, and touches nothing else."""
-    board = Memory(board.pointer, I64)
+    board = board.of(I64)
     for _ in repeat_while(lambda: board.watch(_STOP) == 0):
         serial = board.watch(_SERIAL)
         _take(board, part)
@@ -74,7 +75,7 @@ def member(board: Memory, part: Reg) -> None:
 def _take(board: Memory, part: Reg) -> None:
     with when(board.swap(_CLAIMS + part * _LINE, 0)):
         read: Any = {"p": board.array, "i": board.__getitem__}
-        read["d"] = Memory(board.pointer, F64).__getitem__
+        read["d"] = board.of(F64).__getitem__
         C, A, a_row, a_column, B, m, *rest, bias = (
             read[letter](place) for place, letter in enumerate(PRODUCT, _REQUEST)
         )

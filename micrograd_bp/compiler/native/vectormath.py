@@ -11,7 +11,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -42,11 +42,11 @@ class _Indicator(Reg):
     """1 where a condition holds and 0 elsewhere. As a local derivative it is only a mask."""
 
     def __init__(self, condition: Reg) -> None:
-        super().__init__(select(condition, 1.0, 0.0).ir)
-        self.condition = condition
+        self.number, self.condition = select(condition, 1.0, 0.0), condition
+        super().__init__(self.number.name, self.number.element, self.number.width)
 
     def __rsub__(self, other: Any) -> Reg:
-        return _Indicator(~self.condition) if is_constant(other, 1) else other - Reg(self.ir)
+        return _Indicator(~self.condition) if is_constant(other, 1) else other - self.number
 
 
 def forward(name: str, *args: Any) -> Reg:
@@ -76,6 +76,7 @@ def chain(upstream: Reg, local: Any) -> Reg:
     return agree(0.0, upstream)[0] if is_constant(local, 0) else upstream * local
 
 
+@cache
 def _bound(rule: Any) -> Any:
     if not isinstance(rule, FunctionType):  # from `operator`, which registers overload
         return rule
