@@ -36,8 +36,8 @@ RULES: dict[str, Rule] = {**NUMERIC, **LOGICAL, **SPECIAL}
 FUNCTIONS: dict[str, Rule | None] = {}
 
 F = TypeVar("F", bound=Rule)
-_ENTRIES = {Value, float, int, np.float64, np.int64}
-_OPERANDS = {*_ENTRIES, ValueArray, np.ndarray}
+_FLOATS = {float, int, np.float64, np.int64}
+_OPERANDS = {*_FLOATS, Value, ValueArray, np.ndarray}
 _USERS_OWN = "(vectorized)"  # ends the name of what np.vectorize and np.frompyfunc make
 _NEUTRAL = {"maximum": -math.inf, "minimum": math.inf, "fmax": math.nan, "fmin": math.nan}
 
@@ -64,18 +64,21 @@ def store(result: Any, out: Any, name: str, where: Any = True) -> Any:
 
 def call_ufunc(ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     name = ufunc.__name__
+    a, b, plainly = inputs[0], inputs[-1], method == "__call__" and not options
+    # The two commonest cases need no checks: scalars, and then plain arrays.
+    scalars = (type(a) in _FLOATS or isinstance(a, Value)) and (
+        type(b) in _FLOATS or isinstance(b, Value)
+    )
+    if plainly and scalars and len(inputs) < 3 and name in RULES:
+        a = float(a) if type(a) in _FLOATS else a  # a NumPy float would hand it straight back
+        result = RULES[name](a, b) if len(inputs) == 2 else RULES[name](a)
+        return result & np.True_ if name in LOGICAL else result  # whose ~ is `not`
     if (trace := recorder()) and trace.loops and (long := trace.loops.lengthen(inputs)):
         return long.__array_ufunc__(ufunc, method, *inputs, **options)
-    if method == "__call__" and not options:  # the two commonest cases, which need no checks
-        a, b = inputs[0], inputs[-1]
-        if type(a) in _ENTRIES and type(b) in _ENTRIES and len(inputs) < 3 and name in RULES:
-            a = a if type(a) is Value else float(a)  # a NumPy float would hand it straight back
-            result = RULES[name](a, b) if len(inputs) == 2 else RULES[name](a)
-            return result & np.True_ if name in LOGICAL else result  # whose ~ is `not`
-        simple = type(a) in _OPERANDS and type(b) in _OPERANDS and name in OBJECT_LOOPS
-        if simple and not (name == "add" and _masks(inputs)):
-            with np.errstate(all="ignore"):
-                return wrap(ufunc(*map(np.asarray, inputs)))
+    simple = plainly and type(a) in _OPERANDS and type(b) in _OPERANDS and name in OBJECT_LOOPS
+    if simple and not (name == "add" and _masks(inputs)):
+        with np.errstate(all="ignore"):
+            return wrap(ufunc(*map(np.asarray, inputs)))
     outs = options.get("out", ())
     for x in (*inputs, *outs):
         if hasattr(x, "__array_ufunc__") and not isinstance(x, (np.ndarray, *VARYING)):

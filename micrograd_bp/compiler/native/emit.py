@@ -116,7 +116,7 @@ class Variable:
 
     @property
     def value(self) -> Reg:
-        return self._start.like(f"load {self._start.type}, {self._cell}")  # type: ignore[no-any-return]
+        return self._start.like(f"load {self._start.type}, {self._cell}")
 
     @value.setter
     def value(self, new: Reg) -> None:

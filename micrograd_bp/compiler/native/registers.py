@@ -78,7 +78,7 @@ class Reg:
     def any(self) -> Reg:
         """Whether any lane is true."""
         whole = f"i{self.width}"
-        return Reg(value(f"bitcast {self} to {whole}"), whole) != 0
+        return Reg(value(f"bitcast {self} to {whole}"), whole) != 0  # type: ignore[no-any-return]
 
     def lane(self, k: int) -> Reg:
         if self.width == 1:

@@ -17,10 +17,11 @@ import numpy as np
 from ..._support.errors import TraceError
 from ..._support.user_lines import Line, describe, first_line_where, raised_at
 from ...engine import Value
+from .counting import can_count, refuse_if_too_long
 from .loops.context import SMALL, Evaluate
 from .loops.trace import Loops
 from .places import Place, names_of
-from .recorder import MAX_NODES, TOO_LONG, Observer, Recorder, Trace, Unfit
+from .recorder import MAX_NODES, TOO_LONG, WRITE_A_LOOP, Lengthy, Observer, Recorder, Trace, Unfit
 from .side_effects import Snapshot, listening
 from .watch import Watch, can_change
 
@@ -93,6 +94,7 @@ class _Tracer:
         self.program, self.before, self.evaluate = program, before, evaluate
         self.mode, self.real, self.concrete = Mode(), set[Any](), False
         self.looped = self.lengthened = False  # in some run so far
+        self.counted = False
         self.entries = self.passed = program.long_data + program.long_blocks
 
     def settle(self, suspects: Collection[Place]) -> Faithful:
@@ -208,26 +210,41 @@ class _Tracer:
         while True:
             concrete = self.concrete
             try:
-                trace, changes = self._record(self.before)
+                trace, changes = self._record(self.before, stop_early=not self.counted)
+            except Lengthy:
+                trace = None
             except Unfit:
                 if concrete == self.concrete:
                     raise
                 self.before.restore()
                 continue
-            if not trace.unconsumed:
+            if trace is None:
+                self._count()
+            elif trace.unconsumed:
+                self.real |= trace.unconsumed  # `is` must have looked at those
+            else:
                 return trace, changes
-            self.real |= trace.unconsumed  # `is` must have looked at those
+
+    def _count(self) -> None:
+        before, mode, self.counted = self.before, self.mode, True
+        before.restore()
+        start = self.program.run(mode._replace(data="real"), before.reach, True).start
+        before.harmlessly(partial(refuse_if_too_long, start, mode.loops, mode.implicit))
 
     def _attempt(self) -> bool:
         with suppress(Exception):  # it will be met again
             self._record(self.before)
         return True
 
-    def _recorded(self, plain: bool, heard: set[str] | None = None) -> Recorder:
+    def _recorded(
+        self, plain: bool, heard: set[str] | None = None, stop_early: bool = False
+    ) -> Recorder:
         mode = self.mode
         known, start, _ = self.program.run(mode, self.before.reach, plain)
         recorder = Recorder(known, None if mode.bools else self.real)
         recorder.stood_in = self.program.has_numbers and not mode.pinned
+        if stop_early and can_count(self.before.reach):
+            recorder.stop_early()
         if not mode.loops:
             recorder.record(start)
             return recorder
@@ -252,9 +269,9 @@ class _Tracer:
             raise recorder.misfit
         return recorder
 
-    def _record(self, snapshot: Snapshot) -> tuple[Trace, list[Place]]:
+    def _record(self, snapshot: Snapshot, stop_early: bool = False) -> tuple[Trace, list[Place]]:
         """A trace, and what it changed. That is undone first, or the Values in it would count."""
-        recorder = self._recorded(plain=False)
+        recorder = self._recorded(plain=False, stop_early=stop_early)
         if snapshot.drew():
             self._refuse(_RANDOM, snapshot.drew)
         if changes := snapshot.changes():
@@ -294,7 +311,7 @@ class _Tracer:
 
 def _too_many_rows(failure: Exception) -> Exception:
     if isinstance(failure, Unfit):
-        return TraceError(f"{failure}, and there are too many rows to unroll")
+        return TraceError(f"{failure}, and there are too many rows to unroll. {WRITE_A_LOOP}")
     return failure
 
 

@@ -14,19 +14,24 @@ from ..._support.borrowing import from_zero, within
 from ..._support.errors import TraceError
 from ..._support.user_lines import Line, describe, user_line
 from ...engine import Value, push
+from ...ops import Op
 from ..ir.graph import SOURCE, Graph, Node, constant
 from . import standins
 from .lookups import Tables
 
 MAX_NODES = 2_000_000
 MAX_OPERANDS = 20_000_000
+COUNT_FROM = 20  # a trace is worth counting first once it has reached one part in this many
+COUNTED = Op("counted")  # made a Value that has no graph
 
-TOO_LONG = (
-    f"the trace passed the limit of {MAX_NODES:,} nodes or {MAX_OPERANDS:,} operands, since a "
-    "Python loop is unrolled, as is an array whose rows have over 2,000 entries. These are "
-    "compiled once, whatever their length:\n"
+WRITE_A_LOOP = (
+    "These are compiled once, whatever their length:\n"
     "    last, ys = bp.scan(step, first, xs)  # step(carry, x) returns (carry, y)\n"
     "    ys = bp.vmap(row)(xs)                # for [row(x) for x in xs]"
+)
+TOO_LONG = (
+    f"the trace passed the limit of {MAX_NODES:,} nodes or {MAX_OPERANDS:,} operands, since a "
+    f"Python loop is unrolled, as is an array whose rows have over 2,000 entries. {WRITE_A_LOOP}"
 )
 _REFUSALS = {
     "read": "reading .data would freeze today's number into the compiled code. Use the Value "
@@ -48,6 +53,10 @@ _REFUSALS = {
 
 class Unfit(TypeError):
     """A stand-in cannot follow the program, which is then traced again with fewer of them."""
+
+
+class Lengthy(BaseException):
+    """Breaks off a trace that may pass the limit. The program must not catch it."""
 
 
 class Trace(NamedTuple):
@@ -140,6 +149,7 @@ class Recorder(Observer):
         self.pinned: set[Value] = set()
         self.stood_in = False
         self.operands = 0
+        self.most_nodes, self.most_operands = MAX_NODES, MAX_OPERANDS
         self.misfit: Unfit | None = None
         self.wants_numbers = False  # whether real numbers for the loops' results would mend that
         self.can_unroll = False  # whether its long arguments would fit on a tape
@@ -160,8 +170,20 @@ class Recorder(Observer):
         nodes.append(found)
         self.computed.append(node)
         self.operands += len(inputs)
-        if len(nodes) > MAX_NODES or self.operands > MAX_OPERANDS:
+        if len(nodes) > self.most_nodes or self.operands > self.most_operands:
+            self._grown()
+
+    def stop_early(self) -> None:
+        """Raise Lengthy well before the limit, unless the trace has loops by then."""
+        self.most_nodes = min(self.known + MAX_NODES // COUNT_FROM, MAX_NODES)
+        self.most_operands = min(4 * self.known + MAX_OPERANDS // COUNT_FROM, MAX_OPERANDS)
+
+    def _grown(self) -> None:
+        self.most_nodes, self.most_operands = MAX_NODES, MAX_OPERANDS
+        if len(self.nodes) > MAX_NODES or self.operands > MAX_OPERANDS:
             self.refuse("size")
+        if not (self.loops and self.loops.used):
+            raise Lengthy
 
     def leaf(self, leaf: Value, data: object) -> None:
         if leaf._inputs:
@@ -218,7 +240,7 @@ class Recorder(Observer):
         if (k := self.index.get(id(x))) is not None:
             return k
         if isinstance(x, Value):
-            return self._add_leaf(x, SOURCE)
+            return self.refuse("unseen") if x._rule is COUNTED else self._add_leaf(x, SOURCE)
         node = constant(x)
         if node not in self.constants:
             self.constants[node] = self.index[id(x)] = self.add(node)
