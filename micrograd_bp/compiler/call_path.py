@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import ops
 from .._support.borrowing import no_collection
-from .._support.tables import Array
+from .._support.tables import Array, span
 from ..arrays import as_array
 from ..engine import Value, make_node
 from . import runners
@@ -19,7 +19,7 @@ from .runners import Answer, InLoops, OnTape
 from .tracing.arguments import Form, Parts, is_long, rebuild
 from .tracing.call import Call
 from .tracing.faithful import trace_faithfully
-from .tracing.loops.context import as_input, span
+from .tracing.loops.context import as_input
 from .tracing.places import Place
 
 Bound = tuple[Array, Sequence[Array]]  # every source's number, and the long arrays

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._support import hooks
+from .._support.hooks import Long
 from .._support.user_lines import describe, user_depth
 from ..transforms.blocks import spans
 from ..transforms.cut_off import marked
@@ -32,6 +33,7 @@ _MOST_STALE = 3
 _NO_PARTS = Parts()
 _ALONE = (None,)
 _NOTHING_ELSE = _NO_PARTS.form((_ALONE, {}))
+_OUTPUTS, _jobs = runners.Job(), functools.cache(runners.Job)
 _USUAL = "grad", USUAL, (LEAF,)
 _KIN = {"value_and_grad": "grad", "evaluate": "jacobian"}  # one tape can serve both
 
@@ -97,7 +99,7 @@ class Jitted:
     def _plainly(self, _: Any, args: Any, kwargs: Any) -> Any:
         return [], _Plan(("",), None, 0, 0), self._fn(*args, **kwargs)
 
-    def usual_gradient(self, x: Any, *rest: Any) -> tuple[float, Any] | None:
+    def usual_gradient(self, job: str, x: Any, *rest: Any) -> tuple[float, Any] | None:
         """An optimizer's call, at an array like the last: `on_floats` with nothing to work out."""
         entry = self._paths[0] if self._paths and self._strain <= MAX_PATHS else None
         if not entry or type(x) is not np.ndarray or x.dtype != float:
@@ -106,7 +108,7 @@ class Jitted:
         if path.usual != (x.shape, *map(parts.form, rest)) or not path.watch.holds():
             return None
         bound = path.bind([x], parts)
-        answer = path.runner.run(*bound, _job(path, "grad")) if bound else 0
+        answer = path.runner.run(*bound, _job(path, job)) if bound else 0
         if isinstance(answer, int):
             return None
         self._strain = self._strain and max(0.0, self._strain - 1 / _HITS_PER_TRACE)
@@ -124,8 +126,9 @@ class Jitted:
         def start(given: list[Any], args: Any, named: Any) -> Any:
             outcome = derivative.run(point._replace(blocks=given, rest=args, kwargs=named), True)
             values, loops = outcome.outputs, getattr(hooks.recorder(), "loops", None)
-            # The tape has a backward pass of its own. Any other derivative is part of the graph.
-            if not (loops and loops.used) and not derivative.goes_forward(outcome):
+            looped, long = loops and loops.used, any(isinstance(x, Long) for x in given)
+            # A runner has a backward pass of its own. Any other derivative is part of the graph.
+            if ("grad" in job and not long) if looped else not derivative.goes_forward(outcome):
                 jobs = (job, _KIN.get(job), *(k for k, kin in _KIN.items() if kin == job))
                 rows = sum(y.size for y in values)
                 return values, _Plan(jobs, outcome.tree, len(values), rows), outcome.aux
@@ -243,9 +246,7 @@ class _Plan(NamedTuple):
 
 def _job(path: Path, job: str) -> runners.Job:
     rows = path.shape.note.rows
-    return (
-        runners.with_gradients(rows, path.size) if rows and job != "evaluate" else runners.outputs
-    )
+    return _jobs(rows, path.size, job != "grad") if rows and job != "evaluate" else _OUTPUTS
 
 
 def _fingerprint(bound: Bound) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,12 @@ from . import runners
 from .ir.derivatives import adjoints
 from .ir.graph import Graph
 from .ir.loops import Head, Write, reopened
-from .ir.passes import optimize
-from .lowering.schedule import build
-from .lowering.tape import WIDTH, Ints, Region, Tape, padded
-from .native import threads
+from .lowering.tape import Ints
 from .native.loop_machine import Loops
-from .native.machine import Machine
+from .native.row_map import RowMap
 from .tracing.faithful import Mode, Run, trace_faithfully
 
 RowFunction = Callable[[list[Value], list[Value]], Sequence[Value]]
-
-_CACHE_BYTES = 400_000  # a batch's values and gradients should stay within a core's L2 cache
-_MOST_BYTES = 32_000_000
-_WORK_PER_PART, _MOST_PARTS = 4_000_000, 16
 
 
 class _Row:
@@ -69,62 +62,16 @@ class RowPath:
                 "bp.array(0.1 * W) is and 0.1 * bp.array(W) is not"
             )
         self._loops: dict[tuple[int, bool], Loops] = {}
-        self._machines: dict[tuple[int, bool, int], Machine] = {}
-
-    def machine(self, rows: int, careful: bool = False, thread: int = 0) -> Machine:
-        """A machine suited to batches of `rows`, with the captured Values' data in place."""
-        if (rows, careful, thread) not in self._machines:
-            wide = rows > 1
-            tape = _compiled(self.trace.graph, self.inputs, self.params, wide, careful)
-            machine = Machine(tape, _lanes(tape, rows) if wide else 1)
-            machine.use_rows(self.X, self.Y)
-            self._read_captured([machine])
-            self._machines[rows, careful, thread] = machine
-        return self._machines[rows, careful, thread]
+        self.map = RowMap(self.trace.graph, self.inputs, self.params, self.trace.work)
+        self.reread()
 
     def reread(self) -> None:
-        """Give the machines the captured Values' data as it is now."""
-        self._read_captured(list(self._machines.values()))
-
-    def _read_captured(self, machines: list[Machine]) -> None:
-        numbers = np.array([value._data for value in self.trace.captured])
-        for machine in machines:
-            machine.values[machine.sources[self.inputs + self.params :]] = numbers
-
-    def slots(self, machine: Machine) -> Ints:
-        return machine.sources[self.inputs : self.inputs + self.params]
+        """Give the map the captured Values' data as it is now."""
+        self.map.bind((self.X, self.Y), np.array([value._data for value in self.trace.captured]))
 
     def run(self, theta: Array, rows: Ints, gradient: bool) -> tuple[Any, Array, Array]:
         """Which rows take this path, their outputs, and the gradient of their sum."""
-        # A few sizes serve all, since the rows on a path vary from batch to batch.
-        size = min(256, 1 << (len(rows) - 1).bit_length())
-        if self.has_loops:
-            return self._in_loops(theta, rows, gradient)
-        parts = min(len(rows) * self.trace.work // _WORK_PER_PART, len(rows) // 256, _MOST_PARTS)
-        if parts < 2 or self.machine(size).is_shy:
-            return self._on_tape(0, size, theta, rows, gradient)
-        pieces = np.array_split(rows, parts)
-        found = threads.share(
-            lambda thread, k: self._on_tape(thread, size, theta, pieces[k], gradient), parts
-        )
-        held, outputs, grads = zip(*found, strict=True)
-        with np.errstate(all="ignore"):
-            return np.concatenate(held), np.concatenate(outputs), sum(grads[1:], grads[0])
-
-    def _on_tape(
-        self, thread: int, size: int, theta: Array, rows: Ints, gradient: bool
-    ) -> tuple[Any, Array, Array]:
-        for careful in (False, True):
-            machine = self.machine(size, careful, thread)
-            slots = self.slots(machine)
-            machine.values[slots] = theta
-            table = machine.run_rows(rows, gradient)
-            held = table[:, -1] != 0
-            outputs, grad = table[held, :-1], machine.grads[slots]
-            finite = np.isfinite(outputs).all() and np.isfinite(grad).all()
-            if finite or not machine.tape.needs_care:
-                break
-        return held, outputs, grad
+        return (self._in_loops if self.has_loops else self.map.run)(theta, rows, gradient)
 
     def _in_loops(self, theta: Array, rows: Ints, gradient: bool) -> tuple[Any, Array, Array]:
         count, trace = len(rows), self.trace
@@ -171,20 +118,3 @@ def _over_rows(row: Graph, cells: int, params: int, inputs: int, count: int) -> 
     ]
     table = graph.scatter(count * width, graph.top, parts)
     return Graph(tuple(graph.nodes), tuple(range(cells, len(row.sources))), (*grads, table), ())
-
-
-@lru_cache(maxsize=16)
-@no_collection
-def _compiled(graph: Graph, inputs: int, params: int, wide: bool, careful: bool) -> Tape:
-    """Each call traces the model, to see it as it is now. An equal graph skips the rest."""
-    return build(optimize(graph), range(inputs, inputs + params), inputs * wide, careful)
-
-
-def _lanes(tape: Tape, rows: int) -> int:
-    """How many rows to take at once: a batch in equal parts, as large as the cache favours."""
-    per_lane = 16 * int(tape.bounds[-1] - tape.bounds[Region.WIDE])
-    # Narrow work and weights are paid for once a part, so with many of them more lanes are better.
-    budget = max(_CACHE_BYTES, 16 * int(tape.bounds[Region.WIDE]))
-    most = min(max(budget // per_lane, 32), 256, max(_MOST_BYTES // per_lane, WIDTH))
-    parts = -(-rows // most)
-    return padded(-(-rows // parts))

@@ -14,7 +14,7 @@ from .._support.updates import State
 from ..compiler.tracing.reachable import Reach
 from ..engine import Value
 from ..optim import Optimizer, commit
-from .rows import WORK_PER_CALL, Rows
+from .rows import Rows
 
 if TYPE_CHECKING:
     from ..compiler.lowering.tape import Ints
@@ -96,13 +96,13 @@ class Descent:
         path = self.ours and self.rows.only_path(
             self.state.theta, orders[epoch, position * self.batch]
         )
-        if not path or self.batch * path.trace.work > WORK_PER_CALL:
+        if not path or not path.map.can_descend(self.batch):
             self._stride = 1
             return 0
-        machine, trial = path.machine(self.batch), losses.copy()
+        machine, trial = path.map.machine(self.batch), losses.copy()
         began = time.perf_counter()
         state = machine.descend(
-            path.slots(machine),
+            path.map.slots(machine),
             self.state,
             self.optimizer._rule(),
             orders,

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ..compiler.row_path import RowFunction, RowPath
 
 MAX_PATHS = 64
-WORK_PER_CALL = 50_000_000  # operations; Ctrl-C is heard only between native calls
 
 
 class Mode:
@@ -116,7 +115,7 @@ class Rows:
                     left = left[1:]
                     continue
                 held, outputs, grad = self.paths[tried].run(theta, left, with_gradient)
-                size = min(max(WORK_PER_CALL // self.paths[tried].trace.work, 16), 65_536)
+                size = self.paths[tried].map.most_rows
                 if len(outputs):
                     yield left[held], outputs, grad
                 left, tried = left[~held], tried + 1

@@ -130,7 +130,7 @@ class Derivative:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         nested = building_graph.get() is not None or recorder() is not None
         if self.is_usual and not nested and args and not kwargs:
-            answer = self.jitted.usual_gradient(*args)
+            answer = self.jitted.usual_gradient(self.job, *args)
             if answer is not None:
                 return answer[1] if self.job == "grad" else answer
         point = self._point(args, kwargs)

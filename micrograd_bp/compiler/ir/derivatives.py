@@ -12,7 +12,8 @@ from functools import cache, partial
 from typing import Any
 
 from ...ops import OPS, rebind
-from .loops import LINK, Builder, Write, kind_of, operands, writes
+from .graph import SOURCE, Graph
+from .loops import LINK, Body, Builder, Write, kind_of, operands, writes
 
 _FLAT = ("lt", "le", "eq", "detach", "link")
 
@@ -46,18 +47,40 @@ def _zero(graph: Builder, like: int, level: int) -> int:
     return graph.scatter(size, level, []) if size else graph.const(0.0)
 
 
+def dependents(graph: Builder, wrt: Sequence[int]) -> set[int]:
+    """`wrt`, and all that has a derivative by them."""
+    nodes, active, size = graph.nodes, set(wrt), -1
+    graph.level(len(nodes) - 1)
+    later = range(min(wrt, default=len(nodes)), len(nodes))
+    while size < len(active):  # again, if a carry gained its dependence from its next
+        for k in later:
+            if not active.isdisjoint(operands(nodes[k])) and kind_of(nodes[k]) not in _FLAT:
+                active.add(k)
+        size = len(active)
+        active.update(c for c, after in graph.links.items() if after in active and c in later)
+    return active
+
+
+def _weighted(body: Body) -> Body:
+    """The gradient of Σ seed × output, where one more array has the seeds, laid out as `body`'s."""
+    row, cells = body.graph, len(body.columns)
+    places = [(0, j) for j in range(body.sums)]
+    places += [(body.stored, body.sums + j) for j in range(body.stored)]
+    nodes, seeds = list(row.nodes), []
+    for y in row.outputs:
+        seeds.append(k := len(nodes))
+        nodes += [SOURCE, ("chain", k, y)]
+        if len(seeds) > 1:
+            nodes.append(("add", k - 1, k + 1))
+    sources = (*row.sources[:cells], *seeds, *row.sources[cells:])
+    columns = (*body.columns, *((body.arrays, *place) for place in places))
+    total = Graph(tuple(nodes), sources, (len(nodes) - 1,), ())
+    return Body(total, body.rows, columns, 1, body.params, True)
+
+
 class _Sweep:
     def __init__(self, graph: Builder, wrt: Sequence[int]) -> None:
-        self.graph, self.wrt, self.given, self.active = graph, wrt, set(wrt), set(wrt)
-        nodes, active, size = graph.nodes, self.active, -1
-        graph.level(len(nodes) - 1)
-        later = range(min(wrt, default=len(nodes)), len(nodes))
-        while size < len(active):  # again, if a carry gained its dependence from its next
-            for k in later:
-                if not active.isdisjoint(operands(nodes[k])) and kind_of(nodes[k]) not in _FLAT:
-                    active.add(k)
-            size = len(active)
-            active.update(c for c, after in graph.links.items() if after in active and c in later)
+        self.graph, self.wrt, self.given, self.active = graph, wrt, set(wrt), dependents(graph, wrt)
 
     def run(self, seeds: Sequence[tuple[int, int]]) -> list[int]:
         graph = self.graph
@@ -133,11 +156,25 @@ class _Sweep:
         elif kind == "scatter":
             for axis, index, x in writes(node):
                 self._send(x, graph.take(index, adjoint), axis)
+        elif kind == "rows":
+            self._pull_rows(k, adjoint)
         else:
             slopes = self._rule(k, kind)(*(_Term(graph, x) for x in (*node[1:], k)))
             for x, slope in zip(node[1:], slopes, strict=True):
                 if x in self.active:
                     self._send(x, graph.op("chain", adjoint, _node(graph, slope)), level)
+
+    def _pull_rows(self, k: int, adjoint: int) -> None:
+        graph, (head, *xs) = self.graph, self.graph.nodes[k]
+        body = head.detail
+        arrays, numbers, seed = xs[: body.arrays], xs[body.arrays :], graph.const(1.0)
+        if body.gradient:
+            seed = graph.take(graph.const(0), adjoint)
+        else:
+            k = graph.rows(_weighted(body), [*arrays, adjoint, *numbers])
+        slopes = [graph.take(graph.const(1 + j), k) for j in range(body.params)]
+        for x, slope in zip(numbers, slopes, strict=False):
+            self._send(x, graph.op("chain", seed, slope), graph.top)
 
     def _rule(self, k: int, kind: str) -> Callable[..., Any]:
         """The table's, but for two that a loop can do more cheaply."""

@@ -18,6 +18,7 @@ These nodes start with a `Head` in place of an op's name. Those in capitals are 
 | INPUT                      | array number `detail` of the call                               |
 | SCATTER(home, *writes)     | zeros at the level `home`, to which each write (axis, index, x) |
 |                            | adds x at each row of its axis                                  |
+| ROWS(*arrays, *numbers)    | what the `Body` in `detail` gives; only `outline` makes these   |
 
 `("take", index, array)` reads any array, and `("table", *entries)` is one too.
 """
@@ -42,6 +43,33 @@ class Write(NamedTuple):
     axis: int
     index_node: int
     x: int
+
+
+class Body(NamedTuple):
+    """A map whose row is a graph without loops, for the tape.
+
+    The graph's sources are the `columns`, and then the node's numbers. The node holds the first
+    outputs' `sums`, then the other outputs row by row, then any `gradient` of the first sum.
+    """
+
+    graph: Graph
+    rows: int
+    columns: tuple[tuple[int, int, int], ...]  # which of the node's arrays, a stride, an offset
+    sums: int
+    params: int  # how many of the numbers, from the first, have a gradient
+    gradient: bool
+
+    @property
+    def arrays(self) -> int:
+        return 1 + max(array for array, _, _ in self.columns)
+
+    @property
+    def stored(self) -> int:
+        return len(self.graph.outputs) - self.sums
+
+    @property
+    def size(self) -> int:
+        return self.sums + self.stored * self.rows + self.params * self.gradient
 
 
 TOP: Node = (Head("axis", 1),)
@@ -124,7 +152,7 @@ class Builder:
             return self.size(node[-1])
         if kind == "table":
             return len(node) - 1
-        return node[0].size if kind in ("axis", "input", "scatter", "carry") else 0
+        return node[0].size if kind in ("axis", "input", "scatter", "carry", "rows") else 0
 
     def axis(self, outer: int, rows: int) -> int:
         axis = self.add((Head("axis", rows), outer))
@@ -230,6 +258,9 @@ class Builder:
             self._tiled[scatter] = ends[-1] == node[0].size and runs in (in_turn, end_to_end)
         return self._tiled[scatter]
 
+    def rows(self, body: Body, xs: Sequence[int]) -> int:
+        return self.add((Head("rows", body.size, body), *xs))
+
     def carries(self, axis: int, firsts: Sequence[int], backward: bool = False) -> list[int]:
         """Open a scan. Its body follows, and then `close`."""
         self.level(len(self.nodes) - 1)
@@ -263,10 +294,10 @@ class Builder:
         for k in other.needed(roots, new):
             node = other.nodes[k]
             if k not in new:
-                new[k] = self._copied(node, [new[x] for x in operands(node)])
+                new[k] = self.copied(node, [new[x] for x in operands(node)])
         return [new[root] for root in roots]
 
-    def _copied(self, node: Node, xs: list[int]) -> int:
+    def copied(self, node: Node, xs: list[int]) -> int:
         kind = kind_of(node)
         if kind in ("at", "identity"):
             return xs[-1]

@@ -28,6 +28,24 @@ def optimize(graph: Graph) -> Graph:
     return Graph(tuple(nodes), graph.sources, tuple(roots[: len(graph.outputs)]), guards)
 
 
+def plain_products(graph: Graph) -> Graph:
+    """With plain products for the chain rule's, in which 0 × inf is NaN; `graph` if it has none.
+
+    Those that are compared stay, since a comparison would hide the NaN.
+    """
+    nodes = graph.nodes
+    if not any(node[0] == "chain" for node in nodes):
+        return graph
+    plain, compared = list(nodes), {k for k, _ in graph.guards}
+    for k in range(len(nodes) - 1, -1, -1):
+        name, *xs = nodes[k]
+        if name != "const" and (k in compared or name in ("lt", "le", "eq")):
+            compared.update(xs)
+        elif name == "chain":
+            plain[k] = ("mul", *xs)
+    return graph._replace(nodes=tuple(plain))
+
+
 def drop_dead(nodes: list[Node], roots: list[int]) -> list[int]:
     """Remove the ops that no root needs, and count the uses of every node."""
     uses = [0] * len(nodes)

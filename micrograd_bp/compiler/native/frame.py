@@ -21,10 +21,9 @@ _ARRAYS = {
     "spans": I32,
     "clear": I32,
     "guards": I32,  # the truth value that each must have
-    "sources": I32,  # the first are for the columns of X, and then of Y
+    "sources": I32,  # the first are for the columns of the tables
     "numbers": F64,  # one for each source: its value on the way in, its gradient on the way out
-    "X": F64,
-    "Y": F64,
+    "tables": I64,  # of data: for each its address, its columns, and its two strides
     "order": I64,  # row numbers
     "held": F64,  # for each lane, 1 if its guards held and 0 if not
     "seeds": F64,  # the outputs' gradients
@@ -42,8 +41,7 @@ _ARRAYS = {
 _NUMBERS = (
     *("lanes", "results", "outputs", "guard_count", "clear_count", "source_count"),
     *("active_start", "active_end", "wide_start"),  # in `values`
-    *("X_columns", "X_row_step", "X_column_step", "Y_columns", "Y_row_step", "Y_column_step"),
-    *("rows", "batch", "epoch_step", "in_place", "steps_before"),
+    *("table_count", "rows", "batch", "epoch_step", "in_place", "steps_before"),
     *("forward_count", "backward_count", "shared_from"),
 )
 _FUNCTIONS = ("lead", "rows_times_matrix", "rows_times_rows")

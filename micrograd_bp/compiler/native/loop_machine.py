@@ -14,6 +14,7 @@ from ..._support.tables import Array
 from ..ir.graph import Graph
 from . import threads
 from .machine import Machine
+from .row_map import BodyMap
 
 if TYPE_CHECKING:
     from .loop_program import LoopProgram
@@ -92,6 +93,11 @@ class _LoopMachine:
         stages: Any = self.program.stages
         return {id(stage): Machine(stage.tape) for stage in stages if hasattr(stage, "tape")}
 
+    @cached_property
+    def maps(self) -> dict[int, BodyMap]:
+        stages: Any = self.program.stages
+        return {id(stage): BodyMap(stage.body) for stage in stages if hasattr(stage, "body")}
+
     def run(self, sources: Any, inputs: Sequence[Array]) -> Results:
         program, arena = self.program, self.arena
         arena[: len(sources)] = sources
@@ -106,6 +112,9 @@ class _LoopMachine:
                 machine = self.tapes[id(stage)]
                 machine.forward(arena[stage.sources])
                 arena[stage.targets] = machine.results
+            elif hasattr(stage, "body"):
+                data = [arena[x] if type(x) is slice else used[x] for x in stage.arrays]
+                self.maps[id(stage)].run(data, arena[stage.numbers], arena[stage.target :])
             elif stage.adds:
                 with np.errstate(all="ignore"):
                     np.add.at(arena, stage.targets, arena[stage.sources])

@@ -16,7 +16,7 @@ import numpy as np
 from ..._support.user_ops import CALLBACKS
 from ...ops import OPS
 from ..ir.graph import SOURCE, Graph, Node
-from ..ir.loops import kind_of
+from ..ir.loops import Body, kind_of
 from ..ir.passes import optimize
 from ..lowering.passes_over_rows import Pass, Scheduler, Sink, simplified
 from ..lowering.plans import Plan, plan
@@ -49,13 +49,22 @@ class Move(NamedTuple):
     adds: bool
 
 
+class OverRows(NamedTuple):
+    """A map for the tape. Each array is a place among the inputs, or a part of the arena."""
+
+    body: Body
+    arrays: list[int | slice]
+    numbers: Ints
+    target: int
+
+
 class LoopProgram:
     def __init__(self, graph: Graph, careful: bool = False) -> None:
         self.graph, roots, self.needs_care = simplified(graph, careful)
         self.outputs = roots[: len(graph.outputs)]
         self.guards = np.array([truth for _, truth in graph.guards], dtype=bool)
         self.top = Scheduler(self.graph, roots).whole()
-        self.stages: list[Stage | OnTape | Move] = []
+        self.stages: list[Stage | OnTape | Move | OverRows] = []
         self.arena, self.scratch, self._used = len(graph.sources), 0, 0
         self.constants: dict[int, float] = {}
         nodes = self.graph.nodes
@@ -64,6 +73,7 @@ class LoopProgram:
         self.inputs = [k for k in steps if kind_of(nodes[k]) == "input"]
         # An array that leaves is written where the caller gets it, unless the arena needs it too.
         read = {nodes[k][2] for k in steps if nodes[k][0] == "take"}
+        read |= {x for k in steps if kind_of(nodes[k]) == "rows" for x in nodes[k][1:]}
         read |= {sink.target for sink in self.top.steps if isinstance(sink, Sink)}
         leaving = [k for k in dict.fromkeys(self.outputs) if kind_of(nodes[k]) == "scatter"]
         self.fresh = [k for k in leaving if k not in read]
@@ -85,9 +95,13 @@ class LoopProgram:
                 yield f"{indent}{name} over {self.graph.size(inner.axis):,} rows: {sizes}"
                 yield from lines(inner, indent + "  ")
 
-        return "\n".join(
-            [f"loops: {len(self.outputs)} outputs, {len(self.guards)} guards", *lines(self.top, "")]
+        taped = (
+            f"map over {stage.body.rows:,} rows, on the tape: {len(stage.body.graph.nodes):,} nodes"
+            for stage in self.stages
+            if isinstance(stage, OverRows)
         )
+        title = f"loops: {len(self.outputs)} outputs, {len(self.guards)} guards"
+        return "\n".join([title, *taped, *lines(self.top, "")])
 
     def _write(self, roots: list[int], *arguments: Any) -> None:
         self._addresses, self._scratch, ticket, stage = arguments
@@ -153,7 +167,7 @@ class LoopProgram:
         node = self.graph.nodes[step]
         if node[0] == "take":
             return "plain" if self._fixed(*node[1:]) is not None else "other"
-        return "table" if node[0] == "table" else "plain"
+        return kind_of(node) if kind_of(node) in ("table", "rows") else "plain"
 
     def _fixed(self, index: int, array: int) -> int | None:
         """The position of an entry that is known now, if the array is in the arena."""
@@ -180,6 +194,8 @@ class LoopProgram:
         for step in steps:
             if isinstance(step, Pass):
                 self._pass(step)
+            elif kind == "rows":
+                self._over_rows(step)
             else:
                 self._serial(1)
                 self._bodies.step(step)
@@ -216,6 +232,20 @@ class LoopProgram:
         sources, targets = np.array(list(map(self._slot, given))), np.arange(len(steps))
         self.stages.append(OnTape(build(graph, (), careful=True), sources, cells.start + targets))
         self._bodies.known |= {k: cells.entry(j) for j, k in enumerate(steps)}
+
+    def _over_rows(self, k: int) -> None:
+        (head, *xs), known = self.graph.nodes[k], self._bodies.known
+        body: Body = head.detail
+        arrays = [
+            self.inputs.index(x)
+            if x in self.inputs
+            else slice(known[x].start, known[x].start + self.graph.size(x))
+            for x in xs[: body.arrays]
+        ]
+        self._finish()
+        known[k] = self._allot(self.graph.top, head.size)
+        numbers = np.array(list(map(self._slot, xs[body.arrays :])), dtype=np.intp)
+        self.stages.append(OverRows(body, arrays, numbers, known[k].start))
 
     def _pass(self, rows: Pass) -> None:
         self._used, layout = 0, plan(self.graph, rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -90,19 +90,14 @@ class Machine:
         self._answer[0] = self.results[0]
         return self._answer[: 1 + size].copy()
 
-    def use_rows(self, X: Array, Y: Array) -> None:
-        """Feed the first sources from the columns of X and Y, which are read where they lie."""
-        for name, table in (("X", X), ("Y", Y)):
-            if not table.flags.aligned or any(stride % 8 for stride in table.strides):
-                table = table.copy()
-            row, column = (stride // 8 for stride in table.strides)
-            fields = {
-                "": table,
-                "_row_step": row,
-                "_column_step": column,
-                "_columns": table.shape[1],
-            }
-            self._set(**{name + suffix: field for suffix, field in fields.items()})
+    def use_rows(self, tables: Sequence[Array]) -> None:
+        """Feed the first sources from the columns of `tables`, which are read where they lie."""
+        tables = self._kept["data"] = [
+            x if x.flags.aligned and not any(step % 8 for step in x.strides) else x.copy()
+            for x in tables
+        ]
+        layout = [(x.ctypes.data, x.shape[1], x.strides[0] // 8, x.strides[1] // 8) for x in tables]
+        self._set(tables=np.array(layout, np.int64), table_count=len(tables))
 
     def run_rows(self, rows: Ints, gradient: bool) -> Array:
         """For each row, its outputs and then whether its guards held.

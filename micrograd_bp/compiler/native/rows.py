@@ -14,21 +14,15 @@ from .registers import Reg, pack, register, select
 
 def load_rows(frame: Frame, first: Reg, count: Reg) -> None:
     """Copy `count` rows, listed in `order` from `first`. Spare lanes repeat the last of them."""
-    tables = (
-        (frame.X, frame.X_row_step, frame.X_column_step, frame.X_columns, frame.sources),
-        (
-            frame.Y,
-            frame.Y_row_step,
-            frame.Y_column_step,
-            frame.Y_columns,
-            frame.sources + frame.X_columns,
-        ),
-    )
     for width in switch(select(frame.lanes == 1, 1, WIDTH), (1, WIDTH)):
         for lane in loop(0, frame.lanes, width):
             picks = [select(lane + k < count, lane + k, count - 1) for k in range(width)]
             rows = [frame.order[first + pick] for pick in picks]
-            for table, row_step, column_step, columns, places in tables:
+            first_column = Variable(0)
+            for at in loop(0, 4 * frame.table_count, 4):
+                table, places = frame.tables.array(at), frame.sources + first_column.value
+                columns, row_step, column_step = (frame.tables[at + k] for k in (1, 2, 3))
+                first_column.value += columns
                 done = columns & select(column_step == 1, -WIDTH * (width > 1), 0)
                 for column in loop(0, done, WIDTH) if width > 1 else ():
                     square = _transposed([table.load(row * row_step + column) for row in rows])

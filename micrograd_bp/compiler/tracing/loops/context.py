@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...._support.operators import operand
+from ...._support.tables import span
 from ...._support.user_lines import user_line
 from ....engine import Value
 from ....ops import Op
@@ -195,12 +196,6 @@ def as_input(array: Any) -> Any:
         return array
     fits = array.flags.aligned and all(step >= 0 and step % 8 == 0 for step in array.strides)
     return array if fits else array.copy()
-
-
-def span(array: Any) -> Any:
-    """The memory from an input's first entry to its last."""
-    last = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
-    return as_strided(array, (last // 8 + 1,), (8,), writeable=False)
 
 
 def _checksum(array: Any) -> Any:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...._support.tables import span
 from ....arrays import ValueArray
 from ....engine import Value
 from ...ir.loops import Head, Write
 from ..standin_arrays import Numbers
 from ..standins import Number
-from .context import LONG, Context, as_input, sample, span
+from .context import LONG, Context, as_input, sample
 
 
 class View(NamedTuple):
