@@ -17,7 +17,6 @@ from .._support.hooks import Long
 from .._support.user_lines import describe, user_depth
 from ..transforms.blocks import spans
 from ..transforms.cut_off import marked
-from ..transforms.derivatives import USUAL
 from ..transforms.nests import LEAF
 from . import runners
 from .call_path import Bound, Path
@@ -34,7 +33,6 @@ _NO_PARTS = Parts()
 _ALONE = (None,)
 _NOTHING_ELSE = _NO_PARTS.form((_ALONE, {}))
 _OUTPUTS, _jobs = runners.Job(), functools.cache(runners.Job)
-_USUAL = "grad", USUAL, (LEAF,)
 _KIN = {"value_and_grad": "grad", "evaluate": "jacobian"}  # one tape can serve both
 
 
@@ -99,24 +97,32 @@ class Jitted:
     def _plainly(self, _: Any, args: Any, kwargs: Any) -> Any:
         return [], _Plan(("",), None, 0, 0), self._fn(*args, **kwargs)
 
-    def usual_gradient(self, job: str, x: Any, *rest: Any) -> tuple[float, Any] | None:
-        """An optimizer's call, at an array like the last: `on_floats` with nothing to work out."""
+    def as_before(self, derivative: Any, x: Any, *rest: Any) -> Any:
+        """An optimizer's call, at an array like the last: `on_floats` with nothing to work out.
+
+        It gives what the derivative returns, or None for any other call.
+        """
         entry = self._paths[0] if self._paths and self._strain <= MAX_PATHS else None
         if not entry or type(x) is not np.ndarray or x.dtype != float:
             return None
-        path, parts = entry[2], Parts() if rest else _NO_PARTS
-        if path.usual != (x.shape, *map(parts.form, rest)) or not path.watch.holds():
+        path, parts, job = entry[2], Parts() if rest else _NO_PARTS, derivative.job
+        if path.usual != (derivative.key[1:], x.shape, *map(parts.form, rest)):
+            return None
+        if job not in path.shape.note.jobs or not path.watch.holds():
             return None
         bound = path.bind([x], parts)
         answer = path.runner.run(*bound, _job(path, job)) if bound else 0
         if isinstance(answer, int):
             return None
         self._strain = self._strain and max(0.0, self._strain - 1 / _HITS_PER_TRACE)
+        if "grad" not in job or not path.shape.note.rows:
+            return derivative.assemble((LEAF,), *_blocks(path, answer, job, [x], parts))
         slope = answer[0][1:] if x.ndim == 1 else answer[0][1:].reshape(x.shape)
-        return answer[0].item(0), marked(slope) if path.captured else slope
+        slope = marked(slope) if path.captured else slope
+        return slope if job == "grad" else (answer[0].item(0), slope)
 
     def on_floats(self, derivative: Any, point: Any) -> Any:
-        """The hook of `derivatives`: the parts of its answer, with no Value made."""
+        """The hook of `derivatives`: its answer, with no Value made; None to run eagerly."""
         blocks, trees, rest, kwargs = point
         parts, form, job = _NO_PARTS, _NOTHING_ELSE, derivative.job
         if kwargs or len(rest) > 1:
@@ -143,22 +149,10 @@ class Jitted:
         if not found:
             return None
         path, _, answer = found
-        _, tree, count, rows = path.shape.note
-        results, aux, used = path.floats(answer)
-        if not rows or job == "evaluate":
-            slopes = results[count:]
-        elif len(blocks) == rows == 1 and type(results[0]) is float:  # the usual gradient
-            if key[:3] == _USUAL and blocks[0].ndim and not kwargs and not parts.values:
-                path.usual = blocks[0].shape, *map(Parts().form, rest[1:])
-            slopes = [answer[0][used:].reshape(blocks[0].shape)]
-        else:
-            matrix = answer[0][used:].reshape(rows, path.size)
-            slopes = [
-                matrix[down, across].reshape(y.shape + x.shape)
-                for y, down in spans(list(map(np.asarray, results)))
-                for x, across in spans(blocks)
-            ]
-        return tree, results[:count], slopes, aux, bool(path.captured or parts.values)
+        if derivative.is_usual and trees == (LEAF,) and blocks[0].ndim:
+            if not kwargs and not parts.values:
+                path.usual = derivative.key[1:], blocks[0].shape, *map(Parts().form, rest[1:])
+        return derivative.assemble(trees, *_blocks(path, answer, job, blocks, parts))
 
     def _run(
         self, key: Any, job: str, blocks: list[Any], form: Any, parts: Parts, start: Any
@@ -247,6 +241,26 @@ class _Plan(NamedTuple):
 def _job(path: Path, job: str) -> runners.Job:
     rows = path.shape.note.rows
     return _jobs(rows, path.size, job != "grad") if rows and job != "evaluate" else _OUTPUTS
+
+
+def _blocks(path: Path, answer: Answer, job: str, wrt: list[Any], parts: Parts) -> Any:
+    """An answer as `Derivative.assemble` takes it."""
+    _, tree, count, rows = path.shape.note
+    results, aux, used = path.floats(answer)
+    if not rows or job == "evaluate":
+        slopes = results[count:]
+    elif "grad" in job:
+        slopes = [answer[0][used:][part].reshape(x.shape) for x, part in spans(wrt)]
+    else:
+        matrix = answer[0][used:].reshape(rows, path.size)
+        slopes = [
+            matrix[down, across].reshape(y.shape + x.shape)
+            for y, down in spans(list(map(np.asarray, results)))
+            for x, across in spans(wrt)
+        ]
+    if path.captured or parts.values:
+        slopes = list(map(marked, slopes))
+    return tree, results[:count], slopes, aux
 
 
 def _fingerprint(bound: Bound) -> bytes:

@@ -36,7 +36,6 @@ from .nests import LEAF, Tree, is_row, join, like, split
 from .sweeps import Sweeps
 
 Function = Callable[..., Any]
-USUAL = (0,), True, False, None  # a key's end: by the first argument, with no aux and no nest
 Argnums = int | Sequence[int]
 
 
@@ -122,7 +121,7 @@ class Derivative:
         )
         # A jitted function at the bottom compiles the whole nest of derivatives.
         self.jitted: Any = inner.jitted if inner else fn if hasattr(type(fn), "on_floats") else None
-        self.is_usual = self.jitted is fn and self.key[1:] == USUAL and "grad" in job
+        self.is_usual = bool(self.jitted) and self.key[1:4] == ((0,), True, False)
 
     def __repr__(self) -> str:
         return f"<{self.job} of {self.__wrapped__!r}>"
@@ -130,9 +129,9 @@ class Derivative:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         nested = building_graph.get() is not None or recorder() is not None
         if self.is_usual and not nested and args and not kwargs:
-            answer = self.jitted.usual_gradient(self.job, *args)
+            answer = self.jitted.as_before(self, *args)
             if answer is not None:
-                return answer[1] if self.job == "grad" else answer
+                return answer
         point = self._point(args, kwargs)
         for block in point.blocks:
             nested = nested or (
@@ -140,10 +139,10 @@ class Derivative:
                 and block.dtype == object
                 and any(map(_is_varying, block.flat))
             )
-        if self.jitted and not nested and (answer := self.jitted.on_floats(self, point)):
-            tree, values, slopes, aux, captures = answer
-            slopes = list(map(marked, slopes)) if captures else slopes
-            return self.assemble(point.trees, tree, values, slopes, aux)
+        if self.jitted and not nested:
+            answer = self.jitted.on_floats(self, point)
+            if answer is not None:
+                return answer
         outcome = self.run(point, nested)
         values, slopes, aux = outcome.outputs, self.slopes(outcome, nested), outcome.aux
         tree = outcome.tree

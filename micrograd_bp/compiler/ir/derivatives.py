@@ -14,6 +14,7 @@ from typing import Any
 from ...ops import OPS, rebind
 from .graph import SOURCE, Graph
 from .loops import LINK, Body, Builder, Write, kind_of, operands, writes
+from .reuse import carry_behind, with_ends
 
 _FLAT = ("lt", "le", "eq", "detach", "link")
 
@@ -127,7 +128,9 @@ class _Sweep:
     def _total(self, k: int) -> int:
         graph, home = self.graph, self.graph.level(k)
         if size := graph.size(k):
-            return graph.scatter(size, home, self.parts.pop(k, []))
+            parts = with_ends(graph, size, home, self.parts.pop(k, []))
+            array = graph.scatter(size, home, parts)
+            return array if k in self.given else carry_behind(graph, array)
         sums = self.sums[k]
         while deeper := sums.keys() - {home}:  # what many rows used gets the sum of their shares
             axis = max(deeper, key=graph.depth.__getitem__)

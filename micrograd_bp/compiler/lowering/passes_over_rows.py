@@ -17,9 +17,9 @@ from ..._support.user_ops import CALLBACKS
 from ...ops import OPS
 from ..ir.graph import Graph
 from ..ir.loops import SUM, Builder, kind_of, operands, reopened, writes
+from ..ir.reuse import CHEAP, costly_kept
 
 EXITS = ("sum", "max", "last", "scatter")
-_CHEAP = {"add", "sub", "mul", "neg", "absolute", "lt", "le", "eq", "where", "chain", "take"}
 
 
 class Sink(NamedTuple):
@@ -40,14 +40,19 @@ class Pass:
     work: int = 0  # and how many of them it runs
 
 
-def simplified(graph: Graph, careful: bool) -> tuple[Builder, list[int], bool]:
-    """The graph; its outputs, its guards and a witness; and whether a careful one could differ.
+class Simplified(NamedTuple):
+    graph: Builder
+    roots: list[int]  # the outputs, the guards, and a witness that is finite if the arrays are
+    needs_care: bool  # whether a careful one could differ
+    stores: dict[int, int]  # for an output, the array that lies in its memory until it is written
 
-    Unless `careful`, the chain rule's products are plain ones, in which 0 × inf is NaN. The
-    witness is finite if all the arrays among the outputs are.
-    """
+
+def simplified(graph: Graph, careful: bool) -> Simplified:
+    """Unless `careful`, the chain rule's products are plain ones, in which 0 × inf is NaN."""
     draft, new, old = reopened(graph)
     roots = draft.copy(old, [*graph.outputs, *(node for node, _ in graph.guards)], new)
+    rewritten = {y: found for y in set(roots) if draft.size(y) and (found := costly_kept(draft, y))}
+    roots = [rewritten[y][0] if y in rewritten else y for y in roots]
     witness = draft.const(0.0)
     for array in {y for y in roots if draft.size(y)}:
         parts = writes(draft.nodes[array]) if kind_of(draft.nodes[array]) == "scatter" else []
@@ -76,7 +81,7 @@ def simplified(graph: Graph, careful: bool) -> tuple[Builder, list[int], bool]:
         elif node[0] is SUM and nodes[x := node[2]][0] == "mul":
             fuses = uses[x] == 1 and draft.level(x) == node[1]
             nodes[k] = (*node[:2], *nodes[x][1:]) if fuses else node  # a sum of products
-    return draft, roots, bool(products)
+    return Simplified(draft, roots, bool(products), dict(rewritten.values()))
 
 
 class Scheduler:
@@ -151,7 +156,7 @@ class Scheduler:
             return 5_000
         if node[0] in ("div", "sqrt"):
             return 4
-        return 1 if node[0] in _CHEAP or node[0] not in OPS else 25 * (len(node) - 1)
+        return 1 if node[0] in CHEAP or node[0] not in OPS else 25 * (len(node) - 1)
 
     def _sinks(self, k: int) -> list[Sink]:
         node = self.graph.nodes[k]

@@ -15,6 +15,7 @@ from .tape import WIDTH
 
 _LARGEST_COPY = 20_000  # entries of an array of which each lane may have its own
 _WORK_PER_PART, _MOST_PARTS = 100_000, 64
+_SHARED_FROM = 1_500_000  # instructions; fewer are done before a helper is awake
 
 
 class Plan(NamedTuple):
@@ -57,7 +58,8 @@ def plan(graph: Builder, rows: Pass) -> Plan | None:
     places |= {k: place for place, k in enumerate(maxima, size)}
     registers = -(-count // width)
     parts = min(rows.work // max(_WORK_PER_PART, 50 * size * width), _MOST_PARTS, registers // 2)
-    return Plan(width, registers, max(parts * independent, 1), places, size, size + len(maxima))
+    parts = max(parts, 1) if independent and rows.work >= _SHARED_FROM else 1
+    return Plan(width, registers, parts, places, size, size + len(maxima))
 
 
 def _keep_apart(graph: Builder, axis: int, places: list[tuple[int, dict[int, int]] | None]) -> bool:

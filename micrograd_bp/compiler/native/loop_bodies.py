@@ -53,6 +53,7 @@ class Bodies:
         self.graph, self.allot, self.poll = graph, allot, poll  # allot takes a level and a size
         self.known: dict[int, Any] = {}
         self.histories: dict[int, Cells] = {}
+        self.overwritten: set[int] = set()  # arrays whose entries a row reads, and then writes
         self.lanes = _ONE_LANE
         self._pairs: dict[int, tuple[Reg, Reg]] = {}
 
@@ -168,6 +169,8 @@ class Bodies:
             x = select(valid, x, 0.0)
         if self.lanes.live is not None and cells.width == 1 and not once:
             x = select(self.lanes.live, x, 0.0)
+        if self.lanes.live is not None and array in self.overwritten:
+            x = select(self.lanes.live, x, cells.entry(places[0])._replace(width=x.width).load())
         if step == 0 and cells.width == x.width:
             targets = [(cells.entry(places[0]), x)]
         elif step == 1 and cells.width == 1:
@@ -286,7 +289,10 @@ class Bodies:
 def _of_many(name: str, xs: list[Reg]) -> Reg:
     best = xs[0]
     for x in xs[1:]:
-        best = select((x < best if name == "minimum" else x > best) | (x != x), x, best)
+        # A second select of x would be merged with the first, and wide masks are slow to combine.
+        best = select(
+            x != x, math.nan, select(x < best if name == "minimum" else x > best, x, best)
+        )
     if name != "logsumexp":
         return best
     if len(xs) == 2:

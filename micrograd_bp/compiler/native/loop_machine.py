@@ -13,7 +13,7 @@ import numpy as np
 from ..._support.tables import Array
 from ..ir.graph import Graph
 from . import threads
-from .machine import Machine
+from .machine import Machine, address
 from .row_map import BodyMap
 
 if TYPE_CHECKING:
@@ -85,7 +85,10 @@ class _LoopMachine:
         self.sizes = list(map(graph.size, program.fresh))
         ends = list(zip(program.outputs, program.slots, strict=False))
         self.numbers = np.array([slot for k, slot in ends if not graph.size(k)], dtype=np.intp)
-        self.arrays = [(k, slot, graph.size(k)) for k, slot in ends if graph.size(k)]
+        self.arrays: list[tuple[Any, bool]] = []  # where each is, and whether it came before
+        for k, slot in (end for end in ends if graph.size(end[0])):
+            place = program.fresh.index(k) if slot is None else slice(slot, slot + graph.size(k))
+            self.arrays.append((place, (place, False) in self.arrays))
         self.guards = np.array(program.slots[len(ends) : -1], dtype=np.intp)
 
     @cached_property
@@ -101,9 +104,9 @@ class _LoopMachine:
     def run(self, sources: Any, inputs: Sequence[Array]) -> Results:
         program, arena = self.program, self.arena
         arena[: len(sources)] = sources
-        fresh = [np.empty(size) for size in self.sizes]
+        fresh = list(map(np.empty, self.sizes))
         used = [inputs[k] for k in self.inputs] + fresh
-        self.addresses[1:] = [array.ctypes.data for array in used]
+        self.addresses[1:] = list(map(address, used))
         stage: Any
         for stage in program.stages:
             if type(stage) is threads.Stage:
@@ -120,14 +123,14 @@ class _LoopMachine:
                     np.add.at(arena, stage.targets, arena[stage.sources])
             else:
                 arena[stage.targets] = arena[stage.sources]
-        made = dict(zip(program.fresh, fresh, strict=True))
-        arrays: list[Any] = [
-            arena[slot : slot + size].copy() if slot is not None else made.pop(k, None)
-            for k, slot, size in self.arrays
+        arrays = [
+            arena[place].copy()
+            if type(place) is slice
+            else fresh[place].copy()
+            if again
+            else fresh[place]
+            for place, again in self.arrays
         ]
-        for position, (k, _, _) in enumerate(self.arrays):
-            if arrays[position] is None:  # the same array again
-                arrays[position] = fresh[program.fresh.index(k)].copy()
         failed = None
         if len(self.guards) and (wrong := (arena[self.guards] != 0) != program.guards).any():
             failed = int(wrong.argmax())

@@ -60,7 +60,7 @@ class OverRows(NamedTuple):
 
 class LoopProgram:
     def __init__(self, graph: Graph, careful: bool = False) -> None:
-        self.graph, roots, self.needs_care = simplified(graph, careful)
+        self.graph, roots, self.needs_care, self._stores = simplified(graph, careful)
         self.outputs = roots[: len(graph.outputs)]
         self.guards = np.array([truth for _, truth in graph.guards], dtype=bool)
         self.top = Scheduler(self.graph, roots).whole()
@@ -111,11 +111,15 @@ class LoopProgram:
         bodies.known = {k: Cells(self._arena, k) for k in range(self.arena)}
         for position, k in enumerate([*self.inputs, *self.fresh], 1):
             bodies.known[k] = Cells(self._addresses.array(position), 0)
+        bodies.overwritten = {k for k in self.fresh if k in self._stores}
+        bodies.known |= {self._stores[k]: bodies.known[k] for k in bodies.overwritten}
         self._open: int | None = None
         self._cases = switch(stage, iter(lambda: self._open, None))
         with vectormath.own_forms():
             self._serial(0)
-            bodies.open_arrays(graph.top, [k for k in self.top.steps if k not in self.fresh])
+            bodies.open_arrays(
+                graph.top, [k for k in self.top.steps if type(k) is int and k not in bodies.known]
+            )
             for k in self.fresh:
                 if not graph.is_tiled(k):
                     fill(bodies.known[k], graph.size(k), 0.0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -96,7 +97,7 @@ class Machine:
             x if x.flags.aligned and not any(step % 8 for step in x.strides) else x.copy()
             for x in tables
         ]
-        layout = [(x.ctypes.data, x.shape[1], x.strides[0] // 8, x.strides[1] // 8) for x in tables]
+        layout = [(address(x), x.shape[1], x.strides[0] // 8, x.strides[1] // 8) for x in tables]
         self._set(tables=np.array(layout, np.int64), table_count=len(tables))
 
     def run_rows(self, rows: Ints, gradient: bool) -> Array:
@@ -152,7 +153,7 @@ class Machine:
         for name, field in fields.items():
             if isinstance(field, np.ndarray):
                 self._kept[name] = field
-                field = field.ctypes.data
+                field = address(field)
             frame[name] = field
 
     def _job(
@@ -179,6 +180,13 @@ class Machine:
     @cached_property
     def _backward(self) -> Callable[[], int]:
         return self._job(self._jobs.backward, "p")
+
+
+def address(array: Any) -> int:
+    try:  # several times as fast, for an array that is contiguous, writable and not empty
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data  # type: ignore[no-any-return]
 
 
 def _largest_product(tape: Tape, lanes: int) -> int:

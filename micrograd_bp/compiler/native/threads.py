@@ -42,15 +42,19 @@ def most_threads() -> int:
 
 
 def run(stage: Stage, call: Callable[[int, Any, int], object], keep: object) -> None:
-    """`call(thread, ticket, stage number)` on each thread. `keep` outlives the last of them."""
-    ticket, own = Ticket(), stage.work < _LONG
+    """`call(thread, ticket, stage number)` on each thread. `keep` outlives their work."""
+    ticket, own, kept = Ticket(), stage.work < _LONG, [keep]
+    if own and stage.parts == 1:
+        call(0, ticket, stage.number)
+        return
     threads = 1 if stage.parts == 1 else min(stage.parts, most_threads())
     try:
-        lend([(call, thread, ticket, stage.number, keep) for thread in range(own, threads)])
+        lend([(call, thread, ticket, stage.number, kept) for thread in range(own, threads)])
         if own:
             call(0, ticket, stage.number)
         while ticket[DONE] < stage.parts:
             time.sleep(0.00005 if own else 0.0005)
+        kept.clear()  # or a late helper would hold a result that the next call could reuse
     finally:
         ticket[STOP] = 1
 

@@ -13,6 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ...._support.hooks import Long
 from ....engine import Value
 from ...ir.loops import Write, kind_of
+from ...ir.reuse import in_pieces
 from .. import spies, standins
 from ..standin_arrays import on_entries
 from . import views
@@ -63,6 +64,7 @@ class LongArray(Long, NDArrayOperatorsMixin):
             loops, view = self.loops, views.blank(self.shape, self.dim, kind=self.kind)
             axis = loops.graph.axis(self.home, self.shape[self.dim])
             parts = view.along(self.dim, axis).writes(loops, axis, self._cells)
+            parts = in_pieces(loops.graph, parts[0]) if len(parts) == 1 else parts
             self._view = view._replace(array=loops.graph.scatter(self.size, self.home, parts))
         return self._view
 

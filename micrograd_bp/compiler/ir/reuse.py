@@ -1,0 +1,113 @@
+"""Rewrites of an array's writes, which save a pass over the rows or a costly step in one."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from itertools import pairwise
+
+from ...ops import OPS
+from .loops import SUM, Builder, Head, Write, kind_of, writes
+
+CHEAP = {"add", "sub", "mul", "neg", "absolute", "lt", "le", "eq", "where", "chain", "take"}
+_MODEST = {*CHEAP, "div", "sqrt", "dot", "relu", "maximum", "minimum", "identity", "position"}
+_MOST_PIECES = 4
+
+
+def _steps(graph: Builder, x: int, axis: int, given: Container[int] = ()) -> list[int] | None:
+    """What a row computes `x` from, in order; None if that is more than plain ops and reads."""
+    found, stack = set[int](), [x]
+    while stack:
+        k = stack.pop()
+        if k not in found and k not in given and graph.level(k) == axis:
+            found.add(k)
+            if (kind := kind_of(graph.nodes[k])) in OPS:
+                stack += graph.nodes[k][1:]
+            elif kind != "position":
+                return None
+    return sorted(found)
+
+
+def _again(graph: Builder, steps: list[int], new: dict[int, int]) -> int:
+    for k in steps:
+        if k not in new:
+            new[k] = graph.copied(graph.nodes[k], [new.get(x, x) for x in graph.nodes[k][1:]])
+    return new[steps[-1]]
+
+
+def in_pieces(graph: Builder, write: Write) -> list[Write]:
+    """Cut where an array that it reads was joined, so that no row needs that array.
+
+    A stencil with its two ends put on by `concatenate` is then one pass with the step after it.
+    """
+    axis, rows = write.axis, graph.size(write.axis)
+    place = graph.affine(write.index_node)
+    if not place or place[1] != {axis: 1} or not (steps := _steps(graph, write.x, axis)):
+        return [write]
+    cuts = {0, rows}
+    for node in (graph.nodes[k] for k in steps if graph.nodes[k][0] == "take"):
+        read, array = graph.affine(node[1]), graph.nodes[node[2]]
+        joined = kind_of(array) == "scatter" and array[1] == graph.outer(axis)
+        if read and read[1] == {axis: 1} and joined and graph.is_tiled(node[2]):
+            for piece in writes(array):
+                start, strides = graph.affine(piece.index_node) or (0, {})
+                ends = start - read[0], start - read[0] + graph.size(piece.axis)
+                if strides == {piece.axis: 1} and ends[0] >= 0 and ends[1] <= rows:
+                    cuts.update(ends)
+    if not 2 < len(cuts) <= _MOST_PIECES + 1:
+        return [write]
+    pieces = []
+    for start, stop in pairwise(sorted(cuts)):
+        alone = stop - start == 1
+        part = graph.outer(axis) if alone else graph.axis(graph.outer(axis), stop - start)
+        new = {}
+        for k in (write.index_node, *steps):
+            if kind_of(graph.nodes[k]) == "position":
+                offset, strides = graph.affine(k) or (0, {})
+                step = strides.pop(axis)
+                strides |= {} if alone else {part: step}
+                new[k] = graph.position(offset + start * step, strides)
+        pieces.append(Write(part, new[write.index_node], _again(graph, steps, new)))
+    return pieces
+
+
+def with_ends(graph: Builder, size: int, home: int, parts: list[Write]) -> list[Write]:
+    """Zeros for the few entries that a lone run leaves out, so that none needs clearing first."""
+    if len({write[:2] for write in parts}) != 1:
+        return parts
+    axis = parts[0].axis
+    start, strides = graph.affine(parts[0].index_node) or (0, {})
+    if strides != {axis: 1} or graph.outer(axis) != home or size - graph.size(axis) > _MOST_PIECES:
+        return parts
+    ends = (*range(start), *range(start + graph.size(axis), size))
+    return [*parts, *(Write(home, graph.const(k), graph.const(0.0)) for k in ends)]
+
+
+def carry_behind(graph: Builder, array: int) -> int:
+    """The carry of which a scatter is a mere copy, or else the scatter."""
+    head, home, *rest = graph.nodes[array]
+    if len(rest) == 3 and graph.nodes[rest[2]][:2] == ("take", rest[1]) and graph.is_tiled(array):
+        source: int = graph.nodes[rest[2]][2]
+        alike = graph.size(source) == head.size and graph.level(source) == home
+        return source if alike and kind_of(graph.nodes[source]) == "carry" else array
+    return array
+
+
+def costly_kept(graph: Builder, array: int) -> tuple[int, int] | None:
+    """`array` anew, where a row reads back a costly step that a sum has computed, and that store.
+
+    So a softmax takes each exp once. Nothing else reads the store, so `array` may overwrite it.
+    """
+    head, home, *rest = graph.nodes[array]
+    if kind_of(graph.nodes[array]) != "scatter" or len(rest) != 3 or not graph.is_tiled(array):
+        return None
+    axis, index, x = rest
+    steps = _steps(graph, x, axis) if axis != home else None
+    costly = [k for k in steps or () if kind_of(graph.nodes[k]) not in _MODEST]
+    sums = [k for k in graph.needed([x]) if graph.nodes[k][:2] == (SUM, axis)] if costly else []
+    kept = max(set(graph.needed(sums)).intersection(costly), default=None)
+    if kept is None:
+        return None
+    store = graph.add((Head("scatter", head.size, ("for", array)), home, axis, index, kept))
+    later = _steps(graph, x, axis, [kept]) or [kept]
+    x = _again(graph, later, {kept: graph.take(index, store)})
+    return graph.scatter(head.size, home, [Write(axis, index, x)]), store
