@@ -149,9 +149,9 @@ class Jitted:
         if not found:
             return None
         path, _, answer = found
-        if derivative.is_usual and trees == (LEAF,) and blocks[0].ndim:
-            if not kwargs and not parts.values:
-                path.usual = derivative.key[1:], blocks[0].shape, *map(Parts().form, rest[1:])
+        plain = derivative.is_usual and not kwargs and not parts.values
+        if plain and trees == (LEAF,) and blocks[0].ndim:
+            path.usual = derivative.key[1:], blocks[0].shape, *map(Parts().form, rest[1:])
         return derivative.assemble(trees, *_blocks(path, answer, job, blocks, parts))
 
     def _run(

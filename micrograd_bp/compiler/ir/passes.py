@@ -24,6 +24,7 @@ def optimize(graph: Graph) -> Graph:
     alias = _simplify(nodes)
     roots = [alias[root] for root in roots]
     _fuse_products(nodes, drop_dead(nodes, roots))
+    _share_tanh(nodes)
     guards = tuple((alias[node], truth) for node, truth in graph.guards)
     return Graph(tuple(nodes), graph.sources, tuple(roots[: len(graph.outputs)]), guards)
 
@@ -151,6 +152,16 @@ def _simplify(nodes: list[Node]) -> list[int]:
         nodes[i] = node
         alias[i] = seen.setdefault(node, i)
     return alias
+
+
+def _share_tanh(nodes: list[Node]) -> None:
+    """The slope of sech² needs tanh, which a network under a derivative has computed already."""
+    known = {}
+    for i, node in enumerate(nodes):
+        if node[0] == "tanh":
+            known[node[1]] = i
+        elif node[0] == "sech2" and node[1] in known:
+            nodes[i] = ("sech2_given", node[1], known[node[1]])
 
 
 def _fuse_products(nodes: list[Node], uses: list[int]) -> None:

@@ -30,7 +30,8 @@ def _steps(graph: Builder, x: int, axis: int, given: Container[int] = ()) -> lis
 def _again(graph: Builder, steps: list[int], new: dict[int, int]) -> int:
     for k in steps:
         if k not in new:
-            new[k] = graph.copied(graph.nodes[k], [new.get(x, x) for x in graph.nodes[k][1:]])
+            xs: tuple[int, ...] = graph.nodes[k][1:]
+            new[k] = graph.copied(graph.nodes[k], [new.get(x, x) for x in xs])
     return new[steps[-1]]
 
 

@@ -15,6 +15,7 @@ from .registers import Reg, select
 # SCALARS has these in its own loop, since a call would cost more than they do. It calls the rest.
 _COMMONEST = ("add", "sub", "mul", "div", "mul_add", "mul_sub", "mul_rsub")
 INLINE = (*_COMMONEST, "neg", "identity", "chain", "absolute", "relu", "lt", "le", "eq", "where")
+_SLOW = ("exp", "sech2", "sech2_given", *KEEP_SLOPE)
 
 
 def _wanted(bits: int) -> list[int]:
@@ -90,7 +91,7 @@ def _sweep(frame: Frame, step: Any, arity: int, slow: bool = False) -> Iterator[
 def map_forward(name: str, fields: Memory, number: Reg) -> None:
     frame = Frame(fields)
     step, values = frame.instruction(number), frame.values
-    for i, args in _sweep(frame, step, ELEMENTWISE[name][0], slow=name in ("exp", *KEEP_SLOPE)):
+    for i, args in _sweep(frame, step, ELEMENTWISE[name][0], slow=name in _SLOW):
         if name in KEEP_SLOPE:
             values[step.out + i], values[step.b + i] = vectormath.WITH_SLOPE[name](args[0])
         else:

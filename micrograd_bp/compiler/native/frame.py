@@ -27,7 +27,6 @@ _ARRAYS = {
     "order": I64,  # row numbers
     "held": F64,  # for each lane, 1 if its guards held and 0 if not
     "seeds": F64,  # the outputs' gradients
-    "table": F64,  # for each entry of `order`, its outputs and then `held`
     "losses": F64,  # a sum for each epoch
     "settings": F64,  # the optimizer's
     "first_moment": F64,

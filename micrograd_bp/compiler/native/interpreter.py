@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from ..._support.user_ops import CALLBACKS
-from ..lowering.tape import ELEMENTWISE, REDUCTIONS, Ints, Kind, Tape
+from ..lowering.tape import ELEMENTWISE, REDUCTIONS, WIDTH, Ints, Kind, Tape
 from . import elementwise, indexed, matrix, rows, team
-from .assembly import F64
-from .emit import Memory, Variable, leave, loop, when
+from .assembly import F64, I64
+from .emit import Memory, Variable, leave, local, loop, when
 from .frame import Frame
 from .loader import Function, load
-from .registers import Reg, select
+from .registers import Reg, register, select
 
 _NAMES = list(ELEMENTWISE)
 _KERNELS: dict[int, tuple[Callable[..., None], ...]] = {
@@ -123,7 +123,7 @@ def backward(fields: Memory) -> None:
     rows.clear(frame)
     rows.seed_outputs(frame)
     _run(frame, frame.backward, frame.backward_count)
-    rows.report_gradient(frame)
+    rows.report_gradient(frame, frame.numbers)
 
 
 def _parts(frame: Frame, first: Any, last: Reg) -> Any:
@@ -141,14 +141,24 @@ def _propagate(frame: Frame, count: Reg, weight: Any, sum_at: Any) -> None:
     _run(frame, frame.backward, frame.backward_count)
 
 
-def tabulate(gradient: int, fields: Memory, length: Reg) -> Reg:
-    """Fill `table` for the first `length` entries of `order`."""
-    frame, failures = Frame(fields), Variable(0)
-    for row, count, failed in _parts(frame, 0, length):
-        failures.value += failed
-        rows.report(frame, row, count)
+def tabulate(
+    gradient: int, fields: Memory, ticket: Memory, order: Memory, table: Memory, *sizes: Reg
+) -> Reg:
+    """For each row in `order`, its outputs and `held`; after those, each part's gradient."""
+    frame, failures, (length, parts) = Frame(fields), Variable(0), sizes
+    slopes = table + length * (frame.outputs + 1)
+    vars(frame).update(order=order.of(I64), losses=local(1))
+    for part in team.taken(ticket.of(I64), parts):
+        for i in loop(0, frame.active_end, WIDTH) if gradient else ():
+            frame.grads[i] = register(0.0)
+        first, last = ((part + k) * length // parts for k in (0, 1))
+        for row, count, failed in _parts(frame, first, last):
+            failures.value += failed
+            rows.report(frame, table, row, count)
+            if gradient:
+                _propagate(frame, count, 1.0, 0)
         if gradient:
-            _propagate(frame, count, 1.0, 0)
+            rows.report_gradient(frame, slopes + part * frame.source_count)
     return failures.value
 
 

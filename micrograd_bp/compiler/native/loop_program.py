@@ -6,6 +6,7 @@ the numbers and arrays of the graph's top. Long stretches without a loop are lef
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
@@ -16,23 +17,22 @@ import numpy as np
 from ..._support.user_ops import CALLBACKS
 from ...ops import OPS
 from ..ir.graph import SOURCE, Graph, Node
-from ..ir.loops import Body, kind_of
+from ..ir.loops import Body, kind_of, operands
 from ..ir.passes import optimize
 from ..lowering.passes_over_rows import Pass, Scheduler, Sink, simplified
 from ..lowering.plans import Plan, plan
 from ..lowering.schedule import build
 from ..lowering.tape import Ints, Tape
-from . import vectormath
+from . import team, vectormath
 from .assembly import I64
-from .emit import Variable, leave, loop, repeat_while, switch, when
+from .emit import leave, loop, switch, when
 from .loader import load
 from .loop_bodies import Bodies, Cells, fill, larger
 from .registers import select
-from .threads import DONE, NEXT, STOP, Stage
+from .threads import DONE, STOP, Stage
 
 _MOST_INLINE = 120  # steps in a row at the top; compiling more costs more than it saves
 _LONG_CODE = 3_000
-_SPINS = 200_000
 
 
 class OnTape(NamedTuple):
@@ -63,12 +63,14 @@ class LoopProgram:
         self.graph, roots, self.needs_care, self._stores = simplified(graph, careful)
         self.outputs = roots[: len(graph.outputs)]
         self.guards = np.array([truth for _, truth in graph.guards], dtype=bool)
-        self.top = Scheduler(self.graph, roots).whole()
+        scheduler = Scheduler(self.graph, roots)
+        self.top, order = scheduler.whole(), scheduler.order
         self.stages: list[Stage | OnTape | Move | OverRows] = []
         self.arena, self.scratch, self._used = len(graph.sources), 0, 0
         self.constants: dict[int, float] = {}
         nodes = self.graph.nodes
         steps = [k for k in self.top.steps if type(k) is int]
+        self._uses = Counter([*roots, *(x for k in order for x in operands(nodes[k]))])
         self.calls_back = any(node[0] in CALLBACKS for node in nodes)
         self.inputs = [k for k in steps if kind_of(nodes[k]) == "input"]
         # An array that leaves is written where the caller gets it, unless the arena needs it too.
@@ -81,6 +83,7 @@ class LoopProgram:
         self.function = load(
             "", partial(self._write, roots), "pppi", effort=1 if code > _LONG_CODE else 2
         )
+        del self._uses
         del self._bodies, self._cases, self._arena, self._scratch, self._ticket, self._addresses
 
     def describe(self) -> str:
@@ -229,7 +232,9 @@ class LoopProgram:
         new = {k: position for position, k in enumerate([*given, *steps])}
         flat: list[Node] = [SOURCE] * len(given)
         flat += [(nodes[k][0], *map(new.__getitem__, nodes[k][1:])) for k in steps]
-        results = tuple(range(len(given), len(flat)))
+        inside = Counter(x for k in steps for x in nodes[k][1:])
+        steps = [k for k in steps if self._uses[k] > inside[k]]
+        results = tuple(map(new.__getitem__, steps))
         graph = optimize(Graph(tuple(flat), tuple(range(len(given))), results, ()))
         self._finish()
         cells = self._allot(self.graph.top, len(steps))
@@ -263,21 +268,15 @@ class LoopProgram:
 
     def _shared_out(self, rows: Pass, layout: Plan) -> None:
         """Each thread takes parts until none is left. Their totals are then added in order."""
-        parts, size, ticket = layout.parts, layout.size, self._ticket
+        parts, size = layout.parts, layout.size
         room = size + -size % 8
         totals = self._allot(self.graph.top, parts * room)
         self._finish()
         self._begin(parts)
         self._serial(rows.work)
-        part = Variable(ticket.count(NEXT))
-        for _ in repeat_while(lambda: part.value < parts):
-            first, last = ((part.value + k) * layout.registers // parts for k in (0, 1))
-            self._bodies.across_lanes(rows, layout, first, last, totals.entry(part.value * room))
-            ticket.count(DONE)
-            part.value = ticket.count(NEXT)
-        spins = Variable(0)  # the last part is usually about to end, and a sleep would be longer
-        for _ in repeat_while(lambda: (ticket.watch(DONE) < parts) & (spins.value < _SPINS)):
-            spins.value += 1
+        for part in team.taken(self._ticket, parts):
+            first, last = ((part + k) * layout.registers // parts for k in (0, 1))
+            self._bodies.across_lanes(rows, layout, first, last, totals.entry(part * room))
         self._open = None
         if size:
             self._serial(parts * size)

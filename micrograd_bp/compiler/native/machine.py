@@ -12,6 +12,7 @@ import numpy as np
 from ..._support.tables import Array
 from ..._support.updates import RULES, Rule, State, descent
 from ..lowering.tape import IN_PLACE, SLOT_FIELDS, WIDTH, Instruction, Ints, Kind, Region, Tape
+from . import threads
 
 
 class Machine:
@@ -43,6 +44,8 @@ class Machine:
         code[:, SLOT_FIELDS] = offset(tape.code[:, SLOT_FIELDS])
         self._frames = np.zeros(1, frame.FRAME)
         self._kept: dict[str, Any] = {}  # the frame holds bare addresses
+        self._layout: Any = None
+        self._tabulating: dict[bool, Callable[..., int]] = {}
         self._has_backward = False  # its kernels are not compiled for a program that only predicts
         self._set(
             values=self.values,
@@ -98,23 +101,41 @@ class Machine:
             for x in tables
         ]
         layout = [(address(x), x.shape[1], x.strides[0] // 8, x.strides[1] // 8) for x in tables]
-        self._set(tables=np.array(layout, np.int64), table_count=len(tables))
+        if layout != self._layout:
+            self._set(tables=np.array(layout, np.int64), table_count=len(tables))
+            self._layout = layout
 
-    def run_rows(self, rows: Ints, gradient: bool) -> Array:
-        """For each row, its outputs and then whether its guards held.
+    def run_rows(
+        self, rows: Ints, gradient: bool, parts: int = 1, helpers: Sequence[Machine] = ()
+    ) -> tuple[Array, Array]:
+        """For each row, its outputs and then whether its guards held; and the parts' gradients.
 
-        With `gradient`, `grads` gets the derivative of the sum over the rows that held.
+        Those are by each source, of the sum over the rows that held. `helpers` are machines like
+        this one, for other threads to take parts with.
         """
-        table = np.empty((len(rows), self.tape.outputs + 1))
-        self._set(order=np.ascontiguousarray(rows), table=table, losses=np.zeros(1), in_place=0)
-        if gradient:
-            self.grads[: self.tape.bounds[Region.FIXED]] = 0
-        failures = self._job(self._jobs.tabulate, "pi", gradient, backward=gradient)(len(rows))
-        if failures and self.tape.calls_back and self._callbacks.failed():
+        order, width = np.ascontiguousarray(rows, np.int64), self.tape.outputs + 1
+        memory = np.empty(len(rows) * width + parts * gradient * len(self.sources))
+        table = memory[: len(rows) * width].reshape(-1, width)
+        slopes = memory[table.size :].reshape(-1, len(self.sources))
+        jobs = [machine._tabulate(gradient) for machine in (self, *helpers)]
+        args = address(order), address(memory), len(rows), parts
+        if helpers:
+            stage, keep = threads.Stage(0, parts, 0), (order, memory, helpers)
+            threads.run(stage, lambda k, ticket, _: jobs[k](ticket, *args), keep, len(jobs))
+        elif jobs[0](threads.Ticket(), *args) and self._failed():
             # Only the rows that belong on this path can tell whether the error is the program's.
             held = table[:, -1] != 0
-            table[held] = self.run_rows(rows[held], gradient)
-        return table
+            table[held], slopes = self.run_rows(rows[held], gradient)
+        return table, slopes
+
+    def _failed(self) -> bool:
+        return self.tape.calls_back and self._callbacks.failed()
+
+    def _tabulate(self, gradient: bool) -> Callable[..., int]:
+        if gradient not in self._tabulating:
+            job = self._job(self._jobs.tabulate, "ppppii", gradient, backward=gradient)
+            self._tabulating[gradient] = job
+        return self._tabulating[gradient]
 
     def descend(
         self,
@@ -143,8 +164,11 @@ class Machine:
         )
         self._set(in_place=IN_PLACE * plain, steps_before=state.steps)
         self._set(losses=losses, first_moment=arrays[len(arrays) // 2], second_moment=arrays[-1])
-        if self._job(self._jobs.train, "pii", RULES.index(rule))(steps.start, steps.stop):
-            return None
+        try:
+            if self._job(self._jobs.train, "pii", RULES.index(rule))(steps.start, steps.stop):
+                return None
+        finally:
+            self._set(in_place=0)
         moved = [array[params] for array in arrays]
         return State(*moved, *state[len(moved) : 3], state.steps + len(steps))  # type: ignore[call-arg, arg-type]
 

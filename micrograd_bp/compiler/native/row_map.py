@@ -5,6 +5,7 @@ It serves `train`, `predict` and `objective`, and any `vmap` or long array whose
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -24,7 +25,7 @@ from .machine import Machine
 _WORK_PER_CALL = 50_000_000  # operations; Ctrl-C is heard only between native calls
 _CACHE_BYTES = 400_000  # a batch's values and gradients should stay within a core's L2 cache
 _MOST_BYTES = 32_000_000
-_WORK_PER_PART, _MOST_PARTS = 4_000_000, 16
+_WORK_PER_PART, _FEWEST_PARTS, _MOST_PARTS = 800_000, 3, 16
 
 
 class RowMap:
@@ -47,7 +48,8 @@ class RowMap:
 
     def _feed(self, machine: Machine) -> None:
         machine.use_rows(self._tables)
-        machine.values[machine.sources[self._cells + self._params :]] = self._fixed
+        if len(self._fixed):
+            machine.values[machine.sources[self._cells + self._params :]] = self._fixed
 
     def machine(self, rows: int, careful: bool = False, thread: int = 0) -> Machine:
         """A machine suited to batches of `rows`."""
@@ -72,28 +74,23 @@ class RowMap:
         """Which rows meet the guards, their outputs, and the gradient of the first output's sum."""
         # A few sizes serve all, since the rows on a path vary from batch to batch.
         size = min(256, 1 << (len(rows) - 1).bit_length())
-        parts = min(len(rows) * self._work // _WORK_PER_PART, len(rows) // 256, _MOST_PARTS)
-        if parts < 2 or self.machine(size).is_shy:
-            return self._part(0, size, theta, rows, gradient)
-        pieces = np.array_split(rows, parts)
-        found = threads.share(
-            lambda thread, k: self._part(thread, size, theta, pieces[k], gradient), parts
-        )
-        held, outputs, grads = zip(*found, strict=True)
-        with np.errstate(all="ignore"):
-            return np.concatenate(held), np.concatenate(outputs), sum(grads[1:], grads[0])
-
-    def _part(
-        self, thread: int, size: int, theta: Array, rows: Ints, gradient: bool
-    ) -> tuple[Any, Array, Array]:
+        parts = min(len(rows) * self._work // _WORK_PER_PART, len(rows) // 64, _MOST_PARTS)
+        parts = 1 if parts < _FEWEST_PARTS or self.machine(size).is_shy else parts
+        count = 1 if parts == 1 else min(parts, threads.most_threads())
         for careful in (False, True):
-            machine = self.machine(size, careful, thread)
-            slots = self.slots(machine)
-            machine.values[slots] = theta
-            table = machine.run_rows(rows, gradient)
+            machine, *helpers = (self.machine(size, careful, k) for k in range(count))
+            for each in (machine, *helpers):
+                each.values[self.slots(each)] = theta
+            try:
+                table, slopes = machine.run_rows(rows, gradient, parts, helpers)
+            except BaseException:  # a helper may still be in its machine
+                self._machines = {}
+                raise
             held = table[:, -1] != 0
-            outputs, grad = table[held, :-1], machine.grads[slots]
-            finite = np.isfinite(outputs).all() and np.isfinite(grad).all()
+            outputs = table[held, :-1] if self._graph.guards else table[:, :-1]
+            with np.errstate(all="ignore"):
+                grad = slopes[:, self._cells : self._cells + self._params].sum(axis=0)
+                finite = math.isfinite(outputs.sum() + grad.sum())
             if finite or not self._compiled(size, careful)[1]:
                 break
         return held, outputs, grad
@@ -127,7 +124,8 @@ class BodyMap:
         for first in range(0, body.rows, step):
             rows = np.arange(first, min(first + step, body.rows))
             _, outputs, part = self._map.run(numbers[: body.params], rows, body.gradient)
-            stored[first : first + step] = outputs[:, body.sums :]
+            if body.stored:
+                stored[first : first + step] = outputs[:, body.sums :]
             with np.errstate(all="ignore"):
                 sums += outputs[:, : body.sums].sum(axis=0)
                 grad += part[: len(grad)]

@@ -7,7 +7,7 @@ from typing import Any
 from ..._support.updates import RULES
 from ..lowering.tape import WIDTH
 from .assembly import F64
-from .emit import Variable, loop, pieces, switch, when
+from .emit import Memory, Variable, loop, pieces, switch, when
 from .frame import Frame
 from .registers import Reg, pack, register, select
 
@@ -55,10 +55,10 @@ def check_guards(frame: Frame, count: Any) -> Reg:
     return failures.value
 
 
-def report(frame: Frame, first: Reg, count: Reg) -> None:
+def report(frame: Frame, table: Memory, first: Reg, count: Reg) -> None:
     """Copy `count` lanes to `table`, from its row `first`."""
     for lane in loop(0, count):
-        row = frame.table + (first + lane) * (frame.outputs + 1)
+        row = table + (first + lane) * (frame.outputs + 1)
         for k in loop(0, frame.outputs):
             row[k] = frame.values[frame.results + k * frame.lanes + lane]
         row[frame.outputs] = frame.held[lane]
@@ -69,9 +69,9 @@ def load_sources(frame: Frame) -> None:
         frame.values[frame.sources[k]] = frame.numbers[k]
 
 
-def report_gradient(frame: Frame) -> None:
+def report_gradient(frame: Frame, target: Memory) -> None:
     for k in loop(0, frame.source_count):
-        frame.numbers[k] = frame.grads[frame.sources[k]]
+        target[k] = frame.grads[frame.sources[k]]
 
 
 def seed_outputs(frame: Frame) -> None:

@@ -1,26 +1,27 @@
-"""Shares the rows of each large matrix product among threads, which wait for it in native code.
+"""How threads share work in native code: the parts of a map, or the rows of a matrix product.
 
-They meet at a *board*. Each has its own part of every product, so a layer's weights stay in one
-core's cache, and the caller takes any part that nobody has. An entry's arithmetic is the same
-whoever does it, so the bits do not depend on the threads.
+For products they meet at a *board*. Each has its own part of every product, so a layer's weights
+stay in one core's cache, and the caller takes any part that nobody has. An entry's arithmetic is
+the same whoever does it, so the bits do not depend on the threads.
 """
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from . import threads
-from .assembly import F64, I64
+from .assembly import F64, I64, call, line
 from .emit import Memory, Variable, loop, repeat_while, when
+from .loader import FEATURES
 from .registers import Reg, select
 
 SHARED_FROM = 600_000  # multiply-adds; below this, passing numbers between cores costs more
-_MOST = 8
+_MOST, _SPINS = 8, 20_000
 
 # What different threads write lies in different cache lines. A part's claim is 1 until it is taken.
 _LINE = 16
@@ -46,6 +47,19 @@ def serving(run: Callable[..., int], member: Any, frame: Any, work: int, *args: 
         return run(*args)
     finally:
         board[_STOP] = 1
+
+
+def taken(ticket: Memory, parts: Any) -> Iterator[Reg]:
+    """Each part of a `threads.Stage` that this thread gets."""
+    part = Variable(ticket.count(threads.NEXT))
+    for _ in repeat_while(lambda: part.value < parts):
+        yield part.value
+        ticket.count(threads.DONE)
+        part.value = ticket.count(threads.NEXT)
+    spins = Variable(0)  # the last part is usually about to end, and a sleep would be longer
+    for _ in repeat_while(lambda: (ticket.watch(threads.DONE) < parts) & (spins.value < _SPINS)):
+        spins.value += 1
+        _pause()
 
 
 def lead(board: Memory, kernel: Reg, *request: Any) -> None:
@@ -86,6 +100,12 @@ def _take(board: Memory, part: Reg) -> None:
             C, A = C + first * rest[0], A + first * a_row
             board.call(_KERNEL, C, A, a_row, a_column, B, rows, *rest, bias + first)
         board.count(_DONE)
+
+
+def _pause() -> None:
+    """Two threads may be one core, and then a busy wait slows the awaited one."""
+    if "+sse2" in FEATURES:
+        line(call("void", "llvm.x86.sse2.pause", []))
 
 
 def _wait(board: Memory, waiting: Callable[[], Reg]) -> None:

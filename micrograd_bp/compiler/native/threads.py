@@ -12,9 +12,8 @@ import threading
 import time
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-T = TypeVar("T")
 NEXT, DONE, STOP = range(3)
 Ticket = ctypes.c_int64 * 3
 
@@ -41,13 +40,13 @@ def most_threads() -> int:
     return int(text)
 
 
-def run(stage: Stage, call: Callable[[int, Any, int], object], keep: object) -> None:
+def run(stage: Stage, call: Callable[[int, Any, int], object], keep: object, most: int = 0) -> None:
     """`call(thread, ticket, stage number)` on each thread. `keep` outlives their work."""
     ticket, own, kept = Ticket(), stage.work < _LONG, [keep]
     if own and stage.parts == 1:
         call(0, ticket, stage.number)
         return
-    threads = 1 if stage.parts == 1 else min(stage.parts, most_threads())
+    threads = 1 if stage.parts == 1 else most or min(stage.parts, most_threads())
     try:
         lend([(call, thread, ticket, stage.number, kept) for thread in range(own, threads)])
         if own:
@@ -65,26 +64,6 @@ def lend(jobs: list[tuple[Any, ...]]) -> None:
         _start_helper()
     for job in jobs:
         _jobs.put(job)
-
-
-def share(work: Callable[[int, int], T], parts: int) -> list[T]:
-    """`work(thread, part)` for each part, where Python code takes the parts."""
-    left, results = iter(range(parts)), dict[int, Any]()
-
-    def call(thread: int, ticket: Any, _: int) -> None:
-        for part in left:
-            try:
-                results[part] = None if ticket[STOP] else work(thread, part)
-            except Exception as error:
-                results[part] = error
-            if len(results) == parts:
-                ticket[DONE] = parts
-
-    run(Stage(0, parts, 0), call, None)
-    for result in results.values():
-        if isinstance(result, Exception):
-            raise result
-    return [results[part] for part in range(parts)]
 
 
 def helpers() -> list[int | None]:
