@@ -336,3 +336,22 @@ def test_a_model_with_a_scan_trains(jit):
     bp.train(unrolled, noise, y[:9], bp.Adam(expected.parameters(), 0.1), **options)
     assert_same(model.get_vector(), expected.get_vector())
     assert_same(bp.predict(model, noise, jit=jit), bp.predict(unrolled, noise))
+
+
+def test_a_row_has_the_same_bits_in_every_pass():
+    """Or the largest is not found again, and its gradient is lost."""
+    rows = np.random.default_rng(5).normal(size=(6, 37))
+
+    def fn(p):
+        def total(row):
+            return bp.vmap(lambda x: np.sin(p[0] * x + p[1]))(row).sum()
+
+        def step(h, row):
+            return h * p[2] + np.where(total(row) == top, 1.0, 0.0), None
+
+        top = bp.vmap(total)(rows).max()
+        return bp.scan(step, 0.5, rows)[0] * top
+
+    f = bp.value_and_grad(bp.jit(fn))
+    for p in np.random.default_rng(6).normal(size=(12, 3)):
+        assert_same(f(p), bp.value_and_grad(fn)(p))

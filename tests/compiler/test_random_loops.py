@@ -9,70 +9,53 @@ import numpy as np
 import pytest
 from interrupts import ctrl_c
 from numpy.testing import assert_allclose
+from random_loops import check_random_program
 from rounds import rounds
 
 import micrograd_bp as bp
 
-LENGTHS = [1, 2, 3, 4, 5, 7, 9, 13, 33, 67, 131, 501]
-
-
-def scalar(rng, xs, arrays, room):
-    """A random function of the scalars and arrays in scope, in at most about `room` rows."""
-    a, b = rng.choice(xs[-3:]), rng.choice(xs)
-    kind = rng.randrange(12 if room > 1 else 5)
-    if kind < 5:
-        if kind == 4:
-            return a * 0.5 if b > 0.1234 else np.cos(b)
-        return [np.sin(a * b), np.tanh(a + b), a - 0.3 * b, np.maximum(a, 0.5 * b + 0.01)][kind]
-    n = rng.choice([n for n in LENGTHS if n <= room])
-    data = np.random.default_rng(rng.randrange(99)).normal(size=(n, 2))
-    rows = rng.choice([data[:, 0] * a, data[::-1, 1] + b, *(x for x in arrays if len(x) <= room)])
-    seed, inner = rng.random(), room // len(rows)
-
-    def body(*new):
-        local, scope = random.Random(seed), [*xs, *new]
-        for _ in range(local.randint(1, 2)):
-            scope.append(scalar(local, scope, [*arrays, rows], inner))
-        return scope[-1] + 0.1 * new[-1]
-
-    if kind < 7:
-        ys = bp.vmap(body)(rows)
-    elif kind < 10:
-        (last, _), ys = bp.scan(
-            lambda c, x: ((np.sin(body(*c, x)), c[0]), c[1] * x), (a, 0.5), rows
-        )
-        ys = ys + last
-    elif kind == 10:
-        ys = np.concatenate([np.sin(rows[1:] * rows[:-1]), [a]])
-    else:
-        ys = bp.scan(lambda u, x: (np.tanh(u[::-1] * x + u.mean()), None), rows, data[:2, 0])[0]
-    ending = rng.randrange(6)
-    if ending < 2:
-        arrays.append(ys)
-    picks = np.random.default_rng(0).integers(0, len(ys), len(ys))
-    return [
-        np.mean,
-        lambda ys: np.max(ys + np.arange(len(ys)) / 997),
-        lambda ys: ys[-1] * ys[0] + ys[len(ys) // 2],
-        lambda ys: np.mean(ys * ys[picks]),
-        lambda ys: bp.logsumexp(ys * a),
-        lambda ys: sum(ys) / len(ys),
-    ][ending](ys)
-
 
 @pytest.mark.parametrize("seed", range(1, 1 + rounds(8)))
 def test_random_programs(seed):
-    def fn(p):
-        rng, xs, arrays = random.Random(seed), list(p), []
-        for _ in range(3):
-            xs.append(scalar(rng, xs, arrays, rng.choice([30, 140, 510])))
-        return xs[-1] * xs[-2] + xs[-3]
+    check_random_program(seed)
 
-    f, x = bp.jit(fn), np.array([0.4, -0.9])
-    derivative = [bp.value_and_grad, bp.hessian][seed % 4 == 0]
-    for p in (x, x[::-1] * 1.1):
-        got, expected = (np.hstack(derivative(g)(p)) for g in (f, fn))
-        assert_allclose(got, expected, rtol=1e-9, atol=1e-11 * (1 + abs(expected).max()))
+
+def whole_array_step(rng, u, x):
+    """Stencils with their ends put on, and rows that wait for a sum."""
+    left, right = rng.choice([(1, 1), (1, 0), (0, 2), (3, 1)])
+    k, n = left + right, len(u)
+    joined = np.concatenate([x[:left], u[k:] * x[: n - k] - u[: n - k], np.ones(right)])
+    return rng.choice(
+        [
+            lambda: u + 0.3 * joined,
+            lambda: np.sin(joined) * joined[::-1],
+            lambda: np.concatenate([joined[1:] + u[1:], u[:1]]),
+            lambda: np.exp(np.sin(u)) / np.exp(np.sin(u)).sum() * n,
+            lambda: np.tanh(u * x) - np.tanh(u * x).mean(),
+        ]
+    )()
+
+
+@pytest.mark.parametrize("seed", range(rounds(4)))
+def test_random_steps_of_a_long_state(seed):
+    def fn(x):
+        def step(u, _):
+            rng = random.Random(seed)
+            return whole_array_step(rng, whole_array_step(rng, u, x), x), None
+
+        u = bp.scan(step, x, length=2)[0] if seed % 2 else step(x, None)[0]
+        return bp.logsumexp(u), u
+
+    x = np.random.default_rng(seed).normal(size=500 + seed % 19) / 2
+    got, expected = (bp.grad(g, has_aux=True)(x) for g in (bp.jit(fn), fn))
+    assert_allclose(got, expected, rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.parametrize("rows", [501, 100_003])
+def test_a_softmax_takes_each_exp_once(rows):
+    f, x = bp.jit(bp.logsumexp), np.random.default_rng(0).normal(size=rows)
+    assert_allclose(bp.grad(f)(x), np.exp(x) / np.exp(x).sum(), rtol=1e-12)
+    assert f.tape.program.top.work < 45 * rows  # an exp counts as 25
 
 
 X = np.random.default_rng(0).normal(size=(60_001, 3))

@@ -15,7 +15,7 @@ from ..._support.user_ops import CALLBACKS
 from ...ops import OPS
 from .derivatives import dependents
 from .graph import SOURCE, Graph, Node
-from .loops import SUM, Body, Builder, kind_of, operands, reopened
+from .loops import LINK, SUM, Body, Builder, kind_of, operands, reopened
 
 LARGE = 1_000  # operands in a body
 _FOR_EACH_RESULT, _ALWAYS = 30, 30_000  # the tape copies each result of each row
@@ -60,8 +60,14 @@ class _Maps:
         self.graph, self.active, self.order = graph, active, graph.needed(roots)
         self.columns: dict[int, tuple[int, int, int]] = {}  # an array, a stride and an offset
         self.flat: dict[int, int] = {}  # roughly how many operands each is computed from
-        for k in self.order:
-            self._sort(k)
+        # Two tapes may round a row differently, so it must not be computed again where it meets
+        # a stored row: z − z.max() has to reach 0.
+        self._from_stored: set[int] = set()
+        size = -1
+        while size < len(self._from_stored):  # again, for what reaches a carry
+            size, self.flat, self.columns = len(self._from_stored), {}, {}
+            for k in self.order:
+                self._sort(k)
         self.turns = self._turns()
         groups: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         for k in self.order:
@@ -72,16 +78,18 @@ class _Maps:
 
     def _sort(self, k: int) -> None:
         graph, node, axis = self.graph, self.graph.nodes[k], self.graph.level(k)
-        if graph.depth[axis] != 1:
-            return
-        if node[0] == "take":
+        xs, outermost = operands(node), graph.depth[axis] == 1
+        own = [x for x in xs if graph.level(x) == axis] if outermost else []
+        if not self._from_stored.isdisjoint(xs):
+            self._from_stored.update([k, xs[0]] if node[0] is LINK else [k])
+        elif outermost and node[0] == "take":
             place, array = graph.affine(node[1]), node[2]
             if place and graph.level(array) == graph.top and array not in self.active:
                 self.columns[k], self.flat[k] = (array, place[1][axis], place[0]), 0
-        elif node[0] in OPS and node[0] not in CALLBACKS:
-            own = [x for x in node[1:] if graph.level(x) == axis]
-            if all(x in self.flat for x in own):
-                self.flat[k] = min(len(node) - 1 + sum(self.flat[x] for x in own), _SLIGHT)
+        elif own and node[0] in OPS and node[0] not in CALLBACKS and self.flat.keys() >= {*own}:
+            self.flat[k] = min(len(xs) + sum(self.flat[x] for x in own), _SLIGHT)
+        if k not in self.flat and node[0] is not SUM and any(map(self._is_heavy, xs)):
+            self._from_stored.update([k, xs[0]] if node[0] is LINK else [k])
 
     def _is_heavy(self, k: int) -> bool:
         return self.flat.get(k) == _SLIGHT

@@ -42,7 +42,9 @@ def in_pieces(graph: Builder, write: Write) -> list[Write]:
     """
     axis, rows = write.axis, graph.size(write.axis)
     place = graph.affine(write.index_node)
-    if not place or place[1] != {axis: 1} or not (steps := _steps(graph, write.x, axis)):
+    # At the top a lone entry may go to the tape, which rounds it otherwise.
+    fits = place and place[1] == {axis: 1} and graph.depth[axis] > 1
+    if not fits or not (steps := _steps(graph, write.x, axis)):
         return [write]
     cuts = {0, rows}
     for node in (graph.nodes[k] for k in steps if graph.nodes[k][0] == "take"):

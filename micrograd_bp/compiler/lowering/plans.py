@@ -13,6 +13,7 @@ from ..ir.loops import Builder, kind_of
 from .passes_over_rows import Pass
 from .tape import WIDTH
 
+_WIDEST = 4 * WIDTH
 _LARGEST_COPY = 20_000  # entries of an array of which each lane may have its own
 _WORK_PER_PART, _MOST_PARTS = 100_000, 64
 _SHARED_FROM = 1_500_000  # instructions; fewer are done before a helper is awake
@@ -27,13 +28,43 @@ class Plan(NamedTuple):
     size: int
 
 
-def plan(graph: Builder, rows: Pass) -> Plan | None:
-    """None if the rows must be taken one at a time."""
+def plans(graph: Builder, top: Pass) -> dict[int, Plan | None]:
+    """For the id of each pass; None if its rows go one at a time, as within another's lanes.
+
+    Passes that compute the same total add it up in the same order. Otherwise a row that is computed
+    again could miss the maximum that it gave, by a rounding.
+    """
+    widest: dict[tuple[int, int], int] = {}  # for a total, and an axis that it runs along
+    found: dict[int, Plan | None] = {}
+
+    def visit(outer: Pass, in_lanes: bool) -> None:
+        for rows in (step for step in outer.steps if isinstance(step, Pass)):
+            totals = [(s.target, rows.axis) for s in rows.sinks if _is_total(graph, s.target)]
+            most = min((widest.get(total, _WIDEST) for total in totals), default=_WIDEST)
+            layout = found[id(rows)] = _plan(graph, rows, 1 if in_lanes else most)
+            widest.update(dict.fromkeys(totals, layout.width if layout else 1))
+            visit(rows, in_lanes or bool(layout))
+
+    before = None
+    while before != widest:
+        before = widest.copy()
+        visit(top, False)
+    return found
+
+
+def _is_total(graph: Builder, k: int) -> bool:
+    """Of those that can be computed more than once."""
+    kind = kind_of(graph.nodes[k])
+    adds = kind == "sum" or (kind == "scatter" and not graph.is_tiled(k))
+    return adds and graph.level(k) != graph.top
+
+
+def _plan(graph: Builder, rows: Pass, widest: int) -> Plan | None:
     count = graph.size(rows.axis)
-    if rows.carries or count < WIDTH:
+    if rows.carries or min(count, widest) < WIDTH:
         return None
     # A short body is one chain of latencies, so several registers go through it together.
-    width = WIDTH * (4 if rows.code < 40 else 2 if rows.code < 300 else 1)
+    width = min(WIDTH * (4 if rows.code < 40 else 2 if rows.code < 300 else 1), widest)
     while width > WIDTH and count < 8 * width:
         width //= 2
     indices, maxima = defaultdict(list), []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..ir.graph import number_of
 from ..ir.loops import Builder, kind_of
 from ..lowering.passes_over_rows import Pass, Sink
-from ..lowering.plans import Plan, plan
+from ..lowering.plans import Plan
 from . import vectormath
 from .assembly import F64, I64
 from .emit import Memory, Variable, loop, when
@@ -48,9 +48,13 @@ class Bodies:
     """`known` has each node that has been written: a register, a float, Cells or a Variable."""
 
     def __init__(
-        self, graph: Builder, allot: Callable[[int, int], Cells], poll: Callable[[], None]
-    ):
-        self.graph, self.allot, self.poll = graph, allot, poll  # allot takes a level and a size
+        self,
+        graph: Builder,
+        plans: dict[int, Plan | None],
+        allot: Callable[[int, int], Cells],  # takes a level and a size
+        poll: Callable[[], None],
+    ) -> None:
+        self.graph, self.plans, self.allot, self.poll = graph, plans, allot, poll
         self.known: dict[int, Any] = {}
         self.histories: dict[int, Cells] = {}
         self.overwritten: set[int] = set()  # arrays whose entries a row reads, and then writes
@@ -197,7 +201,7 @@ class Bodies:
         self._pairs = {}
 
     def whole_pass(self, rows: Pass) -> None:
-        layout = plan(self.graph, rows) if self.lanes.width == 1 else None
+        layout = self.plans[id(rows)]
         if not layout:
             return self._in_order(rows)
         totals = self.allot(self.graph.outer(rows.axis), layout.size)

@@ -20,7 +20,7 @@ from ..ir.graph import SOURCE, Graph, Node
 from ..ir.loops import Body, kind_of, operands
 from ..ir.passes import optimize
 from ..lowering.passes_over_rows import Pass, Scheduler, Sink, simplified
-from ..lowering.plans import Plan, plan
+from ..lowering.plans import Plan, plans
 from ..lowering.schedule import build
 from ..lowering.tape import Ints, Tape
 from . import team, vectormath
@@ -110,7 +110,7 @@ class LoopProgram:
         self._addresses, self._scratch, ticket, stage = arguments
         graph, self._arena = self.graph, self._addresses.array(0)
         self._ticket = ticket.of(I64)
-        bodies = self._bodies = Bodies(graph, self._allot, self._poll)
+        bodies = self._bodies = Bodies(graph, plans(graph, self.top), self._allot, self._poll)
         bodies.known = {k: Cells(self._arena, k) for k in range(self.arena)}
         for position, k in enumerate([*self.inputs, *self.fresh], 1):
             bodies.known[k] = Cells(self._addresses.array(position), 0)
@@ -257,7 +257,7 @@ class LoopProgram:
         self.stages.append(OverRows(body, arrays, numbers, known[k].start))
 
     def _pass(self, rows: Pass) -> None:
-        self._used, layout = 0, plan(self.graph, rows)
+        self._used, layout = 0, self._bodies.plans[id(rows)]
         if layout and layout.parts > 1:
             return self._shared_out(rows, layout)
         self._serial(rows.work)

@@ -92,7 +92,10 @@ class LongArray(Long, NDArrayOperatorsMixin):
         if view is None:
             view = views.blank(self.shape, 0, self.flat(), self.kind).reshaped(change)
             assert view
-        result = from_view(self.loops, view, self.shape[self.dim], self.is_argument)
+        rows, most = self.shape[self.dim], max(view.window.shape, default=0)
+        if rows not in view.window.shape and most >= 0.8 * LONG:
+            rows = most  # u[1:-1] stays a loop, even if u is only just one
+        result = from_view(self.loops, view, rows, self.is_argument)
         if isinstance(result, LongArray):
             result.is_borrowed, result._lent = True, self._lent
         if isinstance(result, (LongArray, np.ndarray)):
