@@ -90,7 +90,7 @@ class Parts:
             self.arrays.append(item)
             return "long", item.shape, item.kind
         if kind in _ARRAYS and item.dtype.kind in "biuf" and item.itemsize <= 8:
-            if is_long(item) and self.keeps_long:
+            if self.keeps_long and (is_long(item) or _is_bulky(item)):
                 wide = item.itemsize == 8 and item.dtype.kind != "f"
                 if not wide or max(-int(item.min()), int(item.max())) < LARGEST_INT:
                     self.arrays.append(item)
@@ -117,6 +117,11 @@ class Parts:
 
 def is_long(array: Any) -> bool:
     return bool(array.size >= LONG and max(array.shape) >= LONG)
+
+
+def _is_bulky(array: Any) -> bool:
+    """Too many entries to pass one by one, though no axis is long."""
+    return bool(array.size >= 40 * LONG and max(array.shape) >= LONG // 5)
 
 
 def rebuild(

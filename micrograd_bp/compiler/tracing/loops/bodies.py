@@ -28,7 +28,8 @@ def loop(
 ) -> tuple[list[Any], list[Any], Tree]:
     """The last carry, and each leaf of the rows' results, stacked."""
     graph, recorder, axis = loops.graph, loops.recorder, loops.axis(length)
-    rows = [as_long(loops, x, 0).view.row(axis) for x in xs]
+    whole = (x.view if isinstance(x, LongArray) else views.of_array(loops, x) for x in xs)
+    rows = [view.row(axis) for view in whole]
     before, guards = Snapshot(*roots), dict(recorder.guards)
     starts = [_carried(loops, x) for x in firsts]
     kinds = [_kind(loops, x) for x in firsts]
