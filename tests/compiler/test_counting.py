@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import micrograd_bp as bp
-from micrograd_bp.compiler.tracing import counting, recorder
+from micrograd_bp.compiler.tracing import counting, faithful, recorder
 
 LIMIT = 4_000
 
@@ -42,6 +42,13 @@ def with_norms(x):
     return sum(np.linalg.norm(v * k) ** 2 for k in range(1, 100))
 
 
+def with_numpys_dot(x):
+    v = np.array([x, 1 - x])
+    for _ in range(100):
+        v = np.dot(v, np.array([[0.9, 0.1], [0.3, 0.7]]) * x)
+    return np.log(v[0])
+
+
 def with_a_catch_all(x):
     try:
         return stepped(x)
@@ -50,11 +57,26 @@ def with_a_catch_all(x):
 
 
 @pytest.mark.parametrize(
-    "fn", [stepped, with_inner_gradient, with_a_loop_after, with_norms, with_a_catch_all]
+    "fn",
+    [
+        stepped,
+        with_inner_gradient,
+        with_a_loop_after,
+        with_norms,
+        with_numpys_dot,
+        with_a_catch_all,
+    ],
 )
 def test_a_long_trace_that_fits_is_compiled(fn, counts):
     assert_allclose(bp.value_and_grad(bp.jit(fn))(0.7), bp.value_and_grad(fn)(0.7), 1e-9)
     assert counts == [1]
+
+
+def test_a_python_loop_over_data_is_told_what_to_write(monkeypatch):
+    monkeypatch.setattr(faithful, "SMALL", 1_000)
+    f = bp.jit(lambda m, xs: sum((x - m) ** 2 for x in xs))
+    with pytest.raises(bp.TraceError, match=r"(?s)test_counting.py.*bp\.scan\(step.*bp\.vmap"):
+        bp.grad(f)(0.7, np.arange(5_000.0))
 
 
 def test_side_effects_happen_once(counts):

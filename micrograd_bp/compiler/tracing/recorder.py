@@ -79,7 +79,7 @@ class Observer:
     def __init__(self) -> None:
         self.computed: list[Value] = []
         self.printed = False
-        self.fault: TraceError | None = None
+        self.fault: TraceError | Lengthy | None = None
 
     def run(self, program: Callable[[], Sequence[Any]]) -> Sequence[Any]:
         try:
@@ -183,7 +183,8 @@ class Recorder(Observer):
         if len(self.nodes) > MAX_NODES or self.operands > MAX_OPERANDS:
             self.refuse("size")
         if not (self.loops and self.loops.used):
-            raise Lengthy
+            self.fault = self.fault or Lengthy()  # kept, since np.dot turns it into another error
+            raise self.fault
 
     def leaf(self, leaf: Value, data: object) -> None:
         if leaf._inputs:

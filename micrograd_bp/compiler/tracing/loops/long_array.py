@@ -22,6 +22,7 @@ from .views import View
 
 _WIDEST = 2_000  # entries in a row
 _FEW = 256  # entries that may be read one by one from an array that is better unrolled whole
+_MOST_READS = 5_000  # of short parts, which cost far more than those of an ordinary array
 
 
 def _as_function(name: str) -> Callable[..., Any]:
@@ -218,6 +219,9 @@ def _unrolled(loops: Any, view: View, is_argument: bool) -> Any:
         loops.read += view.window.size * (not view.outer)
         if loops.read > _FEW:  # real data, or a plain tape, does this far better
             loops.recorder.unfit("a step that takes a long array's entries one by one")
+    loops.reads += not loops.forks
+    if loops.reads > _MOST_READS and loops.entries <= SMALL:
+        loops.recorder.unfit("a Python loop over a long array's rows")
     loops.recorder.make_room(2 * view.window.size)
     return view.load(loops)
 

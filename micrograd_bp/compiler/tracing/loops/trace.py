@@ -35,7 +35,7 @@ class Loops(Context):
     ) -> None:
         super().__init__(recorder, outer, large, evaluate)
         self.implicit, self.lengthened, self.truncated = implicit, False, False
-        self.read = self.stores = 0
+        self.read = self.reads = self.stores = 0
 
     def loop(self, body: Any, roots: list[Any], firsts: list[Any], xs: Any, length: int) -> Any:
         return handed_over(lambda *rows: bodies.loop(self, body, roots, firsts, rows, length), xs)
