@@ -250,7 +250,8 @@ def _blocks(path: Path, answer: Answer, job: str, wrt: list[Any], parts: Parts) 
     if not rows or job == "evaluate":
         slopes = results[count:]
     elif "grad" in job:
-        slopes = [answer[0][used:][part].reshape(x.shape) for x, part in spans(wrt)]
+        flat = answer[0][used:]
+        slopes = [flat[part].reshape(x.shape) for x, part in spans(wrt)]
     else:
         matrix = answer[0][used:].reshape(rows, path.size)
         slopes = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from .nests import Tree, is_scalar, join, split
 
 
 def as_block(x: Any) -> Any:
-    if isinstance(x, Long):
+    if (type(x) is np.ndarray and x.dtype == float) or isinstance(x, Long):
         return x
     block = np.asarray(array(x) if hasattr(x, "mask") and isinstance(x, np.ndarray) else x)
     if block.dtype.kind not in "biuf":
@@ -84,8 +83,10 @@ def stacked(rows: list[list[Any]], like: list[Any], as_values: bool) -> list[Any
 
 def spans(blocks: list[Any]) -> list[tuple[Any, slice]]:
     """Each block, and where its entries are among those of all."""
-    stops = pairwise([0, *accumulate(x.size for x in blocks)])
-    return [(x, slice(*pair)) for x, pair in zip(blocks, stops, strict=True)]
+    found, start = [], 0
+    for x in blocks:
+        found.append((x, slice(start, start := start + x.size)))
+    return found
 
 
 def bare(block: Any) -> Any:

@@ -157,9 +157,9 @@ class Derivative:
     def _point(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Point:
         if not args and "x" in kwargs:
             args = (kwargs.pop("x"),)
-        if not all(-len(args) <= k < len(args) for k in self.argnums):
+        if not -len(args) <= min(self.argnums) <= max(self.argnums) < len(args):
             raise TypeError(f"argnums is {self.argnums}, but {len(args)} were given by position")
-        if len({k % len(args) for k in self.argnums}) < len(self.argnums):
+        if not self.single and len({k % len(args) for k in self.argnums}) < len(self.argnums):
             raise ValueError(f"argnums names an argument twice: {self.argnums}")
         rest, blocks, trees, half = list(args), list[Any](), list[Tree](), len(args) // 2
         for k in self.argnums:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 from ...ops import OPS, rebind
@@ -109,6 +109,8 @@ class _Sweep:
                 self._open(graph.nodes[node[1]][0].detail[0])
             elif kind == "carry":
                 self._close(node[0].detail[0], k)
+            elif kind == "rows" and k in self.parts:
+                self._pull_rows(k)
             elif k in self.sums or k in self.parts:
                 self._pull(k, kind, self._total(k))
         return [self._total(k) for k in self.wrt]
@@ -159,22 +161,20 @@ class _Sweep:
         elif kind == "scatter":
             for axis, index, x in writes(node):
                 self._send(x, graph.take(index, adjoint), axis)
-        elif kind == "rows":
-            self._pull_rows(k, adjoint)
         else:
             slopes = self._rule(k, kind)(*(_Term(graph, x) for x in (*node[1:], k)))
             for x, slope in zip(node[1:], slopes, strict=True):
                 if x in self.active:
                     self._send(x, graph.op("chain", adjoint, _node(graph, slope)), level)
 
-    def _pull_rows(self, k: int, adjoint: int) -> None:
+    def _pull_rows(self, k: int) -> None:
         graph, (head, *xs) = self.graph, self.graph.nodes[k]
         body = head.detail
         arrays, numbers, seed = xs[: body.arrays], xs[body.arrays :], graph.const(1.0)
-        if body.gradient:
-            seed = graph.take(graph.const(0), adjoint)
+        if body.gradient:  # only its one sum has been read
+            seed = reduce(partial(graph.op, "add"), (write.x for write in self.parts.pop(k)))
         else:
-            k = graph.rows(_weighted(body), [*arrays, adjoint, *numbers])
+            k = graph.rows(_weighted(body), [*arrays, self._total(k), *numbers])
         slopes = [graph.take(graph.const(1 + j), k) for j in range(body.params)]
         for x, slope in zip(numbers, slopes, strict=False):
             self._send(x, graph.op("chain", seed, slope), graph.top)

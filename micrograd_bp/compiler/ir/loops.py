@@ -187,6 +187,8 @@ class Builder:
             return self.nodes[xs[0]][1]  # type: ignore[no-any-return]
         if name == "where" and (numbers[0] is not None or xs[1] == xs[2]):
             return xs[2] if numbers[0] == 0 else xs[1]
+        if name == "sech2":  # its tanh goes first, so that a tape can take the slope from that
+            self.add(("tanh", *xs))
         if name == "power" and numbers[1] in (0, 1, 2, 3, 4, -1):  # within 2 ulp
             return self._small_power(xs[0], int(numbers[1]))
         return self.add((name, *(sorted(xs) if name in ("add", "mul", "chain") else xs)))

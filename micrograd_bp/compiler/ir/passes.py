@@ -155,13 +155,13 @@ def _simplify(nodes: list[Node]) -> list[int]:
 
 
 def _share_tanh(nodes: list[Node]) -> None:
-    """The slope of sech² needs tanh, which a network under a derivative has computed already."""
+    """A tanh leaves its slope on the tape, and a network under a derivative asks for just that."""
     known = {}
     for i, node in enumerate(nodes):
         if node[0] == "tanh":
             known[node[1]] = i
         elif node[0] == "sech2" and node[1] in known:
-            nodes[i] = ("sech2_given", node[1], known[node[1]])
+            nodes[i] = ("sech2_after", node[1], known[node[1]])
 
 
 def _fuse_products(nodes: list[Node], uses: list[int]) -> None:

@@ -63,11 +63,16 @@ def _matrix_products(layout: Layout, dots: list[Dot], wide: bool) -> set[int]:
         from_zero = len(dot.left) > 1 and layout.constants.get(dot.bias) == 0
         if from_zero and nodes[dot.left[-1]] == ONE != nodes[dot.left[0]]:
             dot = Dot(dot.node, dot.left[:-1], dot.right[:-1], dot.right[-1])  # Σ w x + 1 × b
+        if wide and len(dot.right) > 1 and layout.in_a_row(dot.right[::-1]):  # as a derivative's is
+            dot = Dot(dot.node, dot.left[::-1], dot.right[::-1], dot.bias)
         if dot.left and not layout.any_wide(dot.left):
             by_right[dot.right].setdefault(dot.left, dot)
     blocks: dict[tuple[Vector, ...], list[list[Dot]]] = defaultdict(list)
     for column in by_right.values():
-        blocks[tuple(column)].append(list(column.values()))
+        lefts = list(column)
+        if wide and layout.in_a_row([left[0] for left in reversed(lefts)]):  # a transposed matrix
+            lefts.reverse()
+        blocks[tuple(lefts)].append([column[left] for left in lefts])
     done: set[int] = set()
     for block in blocks.values():
         if not wide and len(block[0]) == 1:  # one vector against many: those are the matrix

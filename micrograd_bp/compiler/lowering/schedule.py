@@ -7,7 +7,7 @@ vector instruction.
 from __future__ import annotations
 
 from collections.abc import Container
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from ..ir.graph import Graph
 from .dots import schedule_dots
@@ -16,6 +16,7 @@ from .tape import ELEMENTWISE, KEEP_SLOPE, OP_NUMBER, WIDTH, Instruction, Kind, 
 
 _NO_GRADIENT = ("lt", "le", "eq", "detach")
 _FORGET_OPERAND = ("relu", *KEEP_SLOPE)  # their backward step does not read it
+_SHORTEST_RUN = 8
 _FEWEST_FOR_A_VECTOR = 8  # below this many narrow nodes, scalar instructions are faster
 
 
@@ -26,14 +27,24 @@ def build(graph: Graph, active: Container[int], inputs: int = 0, careful: bool =
     make NaN of 0 × inf.
     """
     layout = Layout(graph)
+    nodes = layout.nodes
     for k, source in enumerate(graph.sources):
         layout.active[source], layout.wide[source] = k in active, k < inputs
     for level in _levels(layout):
         groups: dict[tuple[str, bool, int], list[int]] = {}
         for i in level:
-            node, code = graph.nodes[i], -1
+            node, code = nodes[i], -1
+            if node[0] == "sech2_after":
+                kept = node[2] in layout.slopes
+                node = (
+                    ("kept_sech2", *node[1:], layout.slopes[node[2]])
+                    if kept
+                    else ("sech2", node[1])
+                )
+                nodes[i] = node
             if node[0] in ELEMENTWISE:
-                code = 8 * OP_NUMBER[node[0]] + layout.active[i] * layout.bits(node[1:])
+                needy = node[1:2] if node[0] == "kept_sech2" else node[1:]
+                code = 8 * OP_NUMBER[node[0]] + layout.active[i] * layout.bits(needy)
                 if len(level) == 1 and not layout.wide[i]:  # most levels of a long chain
                     layout.scalar(i, code, node[1:])
                     continue
@@ -69,7 +80,7 @@ def _levels(layout: Layout) -> list[list[int]]:
 
 
 def _elementwise(layout: Layout, name: str, code: int, group: list[int], wide: bool) -> None:
-    nodes = layout.graph.nodes
+    nodes = layout.nodes
     if not wide and len(group) < _FEWEST_FOR_A_VECTOR:
         for i in group:
             layout.scalar(i, code, nodes[i][1:])
@@ -78,8 +89,27 @@ def _elementwise(layout: Layout, name: str, code: int, group: list[int], wide: b
     positions = range(1, len(nodes[group[0]]))
     lead = max(positions, key=lambda k: len({layout.place[nodes[i][k]] for i in group}))
     group.sort(key=lambda i: layout.place[nodes[i][lead]])
-    blocks, repeats = [], 0
-    for k in positions:
+    # A second instruction costs less than copying rows to join two blocks.
+    cuts = _breaks(layout, [[nodes[i][k] for i in group] for k in positions]) if wide else []
+    for start, stop in pairwise([0, *cuts, len(group)]):
+        _map(layout, name, code, group[start:stop], wide)
+
+
+def _breaks(layout: Layout, columns: list[list[int]]) -> list[int]:
+    """Where wide operands that mostly lie in long runs start a new one."""
+    found, place = set[int](), layout.place
+    for column in columns:
+        if all(map(layout.wide.__getitem__, column)):
+            jumps = [
+                k for k in range(1, len(column)) if place[column[k]] != place[column[k - 1]] + 1
+            ]
+            found.update(jumps if _SHORTEST_RUN * (len(jumps) + 1) <= len(column) else ())
+    return sorted(found) if _SHORTEST_RUN * (len(found) + 1) <= len(columns[0]) else []
+
+
+def _map(layout: Layout, name: str, code: int, group: list[int], wide: bool) -> None:
+    nodes, blocks, repeats = layout.nodes, [], 0
+    for k in range(1, len(nodes[group[0]])):
         column = [nodes[i][k] for i in group]
         if column[0] in layout.constants and len(set(column)) == 1:
             blocks.append(layout.repeated(column[0]))
@@ -87,7 +117,9 @@ def _elementwise(layout: Layout, name: str, code: int, group: list[int], wide: b
         else:
             blocks.append(layout.block(column, wide))
     if name in KEEP_SLOPE:
-        blocks.append(layout.allot(layout.fresh(len(group), wide)))
+        slopes = layout.fresh(len(group), wide)
+        layout.slopes.update(zip(group, slopes, strict=True))
+        blocks.append(layout.allot(slopes))
     if (
         name in _FORGET_OPERAND
         and (wide or len(group) % WIDTH == 0)

@@ -23,7 +23,7 @@ _NARROW = int(Region.NARROW)  # an enum's lookup shows in a million scalar instr
 
 class Layout:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.nodes = graph, list(graph.nodes)  # as they are scheduled
         self.ends = [*graph.outputs, *(node for node, _ in graph.guards)]
         self.active = [False] * len(graph.nodes)  # whether a node needs a gradient
         self.wide = [False] * len(graph.nodes)
@@ -34,6 +34,7 @@ class Layout:
         self.index: list[int] = []
         self.spans: list[int] = []
         self.constants = {i: number_of(n) for i, n in enumerate(graph.nodes) if n[0] == "const"}
+        self.slopes: dict[int, int] = {}  # where each op in KEEP_SLOPE has left it
         self._scalar_run: list[int] = []
         self._copies: dict[tuple[tuple[int, ...], bool], int] = {}
         self._tables: dict[int, int] = {}

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._support.user_ops import CALLBACKS
-from ...ops import OPS, Formula, Partials, sech2
+from ...ops import OPS, Formula, Partials
 
 Ints = NDArray[np.int64]
 
@@ -77,7 +77,7 @@ ELEMENTWISE: dict[str, tuple[int, Formula, Partials]] = {
     "mul_add": (3, lambda a, b, c: c + a * b, lambda a, b, c, y: (b, a, 1.0)),
     "mul_sub": (3, lambda a, b, c: a * b - c, lambda a, b, c, y: (b, a, -1.0)),
     "mul_rsub": (3, lambda a, b, c: c - a * b, lambda a, b, c, y: (-b, -a, 1.0)),
-    "sech2_given": (2, lambda x, t: sech2(x), lambda x, t, y: (-2.0 * y * t, 0.0)),
+    "kept_sech2": (3, lambda x, t, slope: slope, lambda x, t, slope, y: (-2.0 * y * t, 0.0, 0.0)),
 }
 REDUCTIONS = ("maximum", "minimum", "logsumexp", *CALLBACKS)
 OP_NUMBER = {name: k for names in (ELEMENTWISE, REDUCTIONS) for k, name in enumerate(names)}

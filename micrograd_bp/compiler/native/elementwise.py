@@ -15,7 +15,7 @@ from .registers import Reg, select
 # SCALARS has these in its own loop, since a call would cost more than they do. It calls the rest.
 _COMMONEST = ("add", "sub", "mul", "div", "mul_add", "mul_sub", "mul_rsub")
 INLINE = (*_COMMONEST, "neg", "identity", "chain", "absolute", "relu", "lt", "le", "eq", "where")
-_SLOW = ("exp", "sech2", "sech2_given", *KEEP_SLOPE)
+_SLOW = ("exp", "sech2", *KEEP_SLOPE)
 
 
 def _wanted(bits: int) -> list[int]:

@@ -119,14 +119,14 @@ class LoopProgram:
         self._open: int | None = None
         self._cases = switch(stage, iter(lambda: self._open, None))
         with vectormath.own_forms():
-            self._serial(0)
-            bodies.open_arrays(
-                graph.top, [k for k in self.top.steps if type(k) is int and k not in bodies.known]
-            )
-            for k in self.fresh:
-                if not graph.is_tiled(k):
-                    fill(bodies.known[k], graph.size(k), 0.0)
-            self._serial(self.arena + sum(map(graph.size, self.fresh)))
+            arrays = [k for k in self.top.steps if type(k) is int and k not in bodies.known]
+            if self.fresh or any(kind_of(graph.nodes[k]) == "scatter" for k in arrays):
+                self._serial(0)
+                bodies.open_arrays(graph.top, arrays)
+                for k in self.fresh:
+                    if not graph.is_tiled(k):
+                        fill(bodies.known[k], graph.size(k), 0.0)
+                self._serial(self.arena + sum(map(graph.size, self.fresh)))
             for kind, steps in groupby(self.top.steps, self._sort):
                 self._steps(kind, list(steps))
             self.slots: list[Any] = [None if k in self.fresh else self._slot(k) for k in roots]

@@ -59,6 +59,8 @@ class Parts:
 
     def form(self, item: Any) -> Form:
         kind = type(item)
+        if item is None:  # in the place of each argument to differentiate by
+            return "atom", None, kind
         kind = _MARKED.get(kind, kind)
         if kind in _NUMBERS or (kind in _WHOLE and -LARGEST_INT < item < LARGEST_INT):
             self.numbers.append(item)
