@@ -22,6 +22,7 @@ _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _HALF_PI = (math.pi / 2, float.fromhex("0x1.1a626330p-54"), float.fromhex("0x1.45c06e0e68948p-86"))
 _FAR = 2.0**23  # below it, k times the second of those is exact
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits then hold
+_TWO_BIASES = 2 * 1023
 _SIGN = -(2**63)
 
 _fused = partial(llvm, "fma")  # with one rounding, where `fma` may have two
@@ -103,18 +104,24 @@ def _shared(name: str, write: Callable[..., Reg], *regs: Reg, rare: bool = False
 
 
 # Exponentials
-def _reduced(x: Reg) -> tuple[Reg, Reg, Reg]:
-    """k in the low bits of an integer, k as a float, and x − k × _LN2_HIGH, which is exact."""
-    rounded = fma(x, 1 / math.log(2), _ROUNDER)
-    k = rounded - _ROUNDER
+def _reduced(x: Reg, bias: int = 0) -> tuple[Reg, Reg, Reg]:
+    """k + bias in an integer's low bits, k as a float, and x − k × _LN2_HIGH, which is exact."""
+    rounded = fma(x, 1 / math.log(2), _ROUNDER + bias)
+    k = rounded - (_ROUNDER + bias)
     return _bits(rounded), k, fma(k, -_LN2_HIGH, x)
 
 
-def _mantissa(x: Reg) -> tuple[Reg, Reg]:
-    """k in the low bits of an integer, and p, such that eˣ = 2ᵏ (1 + p)."""
-    bits, k, r = _reduced(x)
+def _mantissa(x: Reg, bias: int = 0) -> tuple[Reg, Reg]:
+    """k + bias in an integer's low bits, and p, such that eˣ = 2ᵏ (1 + p)."""
+    bits, k, r = _reduced(x, bias)
     r = fma(k, -_LN2_LOW, r)
-    return bits, fma(r * r, _polynomial(r, _EXP), r)
+    # Two runs of Horner's rule need fewer registers than Estrin's scheme, and exp spills them.
+    square = r * r
+    even: Any = _EXP[-2]
+    odd: Any = _EXP[-1]
+    for n in range(len(_EXP) - 4, -1, -2):
+        even, odd = fma(square, even, _EXP[n]), fma(square, odd, _EXP[n + 1])
+    return bits, fma(square, fma(r, odd, even), r)
 
 
 def _beyond(r: Reg, low: Reg) -> Reg:
@@ -123,15 +130,16 @@ def _beyond(r: Reg, low: Reg) -> Reg:
     return fma(whole * whole, fma(whole, _polynomial(whole, _EXP[1:]), _EXP[0]), low)
 
 
-def _scaled(x: Reg, k: Reg) -> Reg:
-    """x × 2ᵏ in two steps, since 2ᵏ alone can leave the range of normal numbers."""
+def _halves(k: Reg) -> list[Reg]:
+    """Two factors of 2ᵏ, which alone can leave the normal numbers. `k` has _TWO_BIASES added."""
     half = k >> 1
-    return x * _power_of_two(half) * _power_of_two(k - half)
+    return [(part << 52).convert("bitcast", F64) for part in (half, k - half)]
 
 
 def exp(x: Reg) -> Reg:
-    k, p = _mantissa(_clamped(x, -746.0, 710.0))
-    return _scaled(1.0 + p, k)
+    k, p = _mantissa(_clamped(x, -746.0, 710.0), _TWO_BIASES)
+    first, second = _halves(k)
+    return fma(p, first, first) * second
 
 
 def expm1(x: Reg) -> Reg:
@@ -230,10 +238,12 @@ def _power(x: Reg, y: Reg) -> Reg:
     high, low = _fine_log(size)
     product = y * high
     low = select(llvm("fabs", product) < 750.0, _fused(y, low, _fused(y, high, -product)), 0.0)
-    bits, k, r = _reduced(select((y == 0.0) | (size == 1.0), 0.0, _clamped(product, -750.0, 750.0)))
+    product = select((y == 0.0) | (size == 1.0), 0.0, _clamped(product, -750.0, 750.0))
+    bits, k, r = _reduced(product, _TWO_BIASES)
     # Only the last addition rounds by much, so a power that is a float, as 3³ is, comes out exact.
     lead = 1.0 + r
-    result = _scaled(lead + ((1.0 - lead + r) + _beyond(r, _fused(k, -_LN2_LOW, low))), bits)
+    first, second = _halves(bits)
+    result = (lead + ((1.0 - lead + r) + _beyond(r, _fused(k, -_LN2_LOW, low)))) * first * second
     whole, half = llvm("rint", y) == y, 0.5 * y
     result = select(whole & (llvm("rint", half) != half), llvm("copysign", result, x), result)
     return select((x < 0.0) & (x > -math.inf) & ~whole, math.nan, result)
