@@ -1,5 +1,7 @@
 """A map's large body runs on the tape, as a row of `train` does, and gives the same."""
 
+import weakref
+
 import numpy as np
 import pytest
 from interrupts import ctrl_c
@@ -139,6 +141,15 @@ def test_the_extremes_of_a_network_are_met_exactly():
         expected = hidden[(hidden @ c).argmax()] + hidden[(hidden @ c).argmin()]
         assert_allclose(bp.grad(f)((A, B, c))[2], expected, rtol=1e-10)
     assert "on the tape" in str(f.tape)
+
+
+def test_passed_data_is_read_backwards_too_and_is_not_kept():
+    f, data = bp.grad(bp.jit(lambda weights, X: squares(weights, X[::-1]))), X.copy()
+    expected = bp.grad(bp.jit(squares))(WEIGHTS, X)[0]
+    f(WEIGHTS, X)
+    assert_allclose(f(WEIGHTS, data)[0], expected, rtol=1e-9)
+    data = weakref.ref(data)
+    assert data() is None
 
 
 def test_ctrl_c_stops_a_long_one():

@@ -105,6 +105,9 @@ class Machine:
             self._set(tables=np.array(layout, np.int64), table_count=len(tables))
             self._layout = layout
 
+    def forget_rows(self) -> None:
+        del self._kept["data"]
+
     def run_rows(
         self, rows: Ints, gradient: bool, parts: int = 1, helpers: Sequence[Machine] = ()
     ) -> tuple[Array, Array]:
@@ -117,12 +120,12 @@ class Machine:
         memory = np.empty(len(rows) * width + parts * gradient * len(self.sources))
         table = memory[: len(rows) * width].reshape(-1, width)
         slopes = memory[table.size :].reshape(-1, len(self.sources))
-        jobs = [machine._tabulate(gradient) for machine in (self, *helpers)]
+        jobs = [(machine._tabulate(gradient), machine) for machine in (self, *helpers)]
         args = address(order), address(memory), len(rows), parts
         if helpers:
-            stage, keep = threads.Stage(0, parts, 0), (order, memory, helpers)
-            threads.run(stage, lambda k, ticket, _: jobs[k](ticket, *args), keep, len(jobs))
-        elif jobs[0](threads.Ticket(), *args) and self._failed():
+            stage, keep = threads.Stage(0, parts, 0), (order, memory)
+            threads.run(stage, lambda k, ticket, _: jobs[k][0](ticket, *args), keep, len(jobs))
+        elif jobs[0][0](threads.Ticket(), *args) and self._failed():
             # Only the rows that belong on this path can tell whether the error is the program's.
             held = table[:, -1] != 0
             table[held], slopes = self.run_rows(rows[held], gradient)
@@ -162,9 +165,9 @@ class Machine:
         self._set(
             order=orders, rows=orders.shape[1], epoch_step=orders.strides[0] // 8, batch=batch
         )
-        self._set(in_place=IN_PLACE * plain, steps_before=state.steps)
         self._set(losses=losses, first_moment=arrays[len(arrays) // 2], second_moment=arrays[-1])
         try:
+            self._set(in_place=IN_PLACE * plain, steps_before=state.steps)
             if self._job(self._jobs.train, "pii", RULES.index(rule))(steps.start, steps.stop):
                 return None
         finally:

@@ -1,6 +1,6 @@
 """A map on the tape: one row's graph, run for many rows at once, with rows across the lanes.
 
-It serves `train`, `predict` and `objective`, and any `vmap` or long array whose body is large.
+It serves `train`, `predict` and `objective`, and a `vmap` or long array whose body is large.
 """
 
 from __future__ import annotations
@@ -45,6 +45,12 @@ class RowMap:
         self._tables, self._fixed = tables, fixed
         for machine in self._machines.values():
             self._feed(machine)
+
+    def unbind(self) -> None:
+        """So that an idle map keeps no data alive."""
+        self._tables = ()
+        for machine in self._machines.values():
+            machine.forget_rows()
 
     def _feed(self, machine: Machine) -> None:
         machine.use_rows(self._tables)
@@ -129,6 +135,7 @@ class BodyMap:
             with np.errstate(all="ignore"):
                 sums += outputs[:, : body.sums].sum(axis=0)
                 grad += part[: len(grad)]
+        self._map.unbind()
 
 
 @lru_cache(maxsize=16)

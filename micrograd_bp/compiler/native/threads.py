@@ -41,7 +41,10 @@ def most_threads() -> int:
 
 
 def run(stage: Stage, call: Callable[[int, Any, int], object], keep: object, most: int = 0) -> None:
-    """`call(thread, ticket, stage number)` on each thread. `keep` outlives their work."""
+    """`call(thread, ticket, stage number)` on each thread. `keep` outlives their work.
+
+    `most` is the number of threads, if the caller has settled it.
+    """
     ticket, own, kept = Ticket(), stage.work < _LONG, [keep]
     if own and stage.parts == 1:
         call(0, ticket, stage.number)
