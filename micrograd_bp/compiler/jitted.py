@@ -8,17 +8,15 @@ import threading
 import warnings
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._support import hooks
-from .._support.hooks import Long
 from .._support.user_lines import describe, user_depth
-from ..transforms.blocks import spans
 from ..transforms.cut_off import marked
 from ..transforms.nests import LEAF
-from . import runners
+from .answering import KIN, Plan, blocks_of, by_columns, job_for, traced
 from .call_path import Bound, Path
 from .native import available
 from .runners import Answer, InLoops
@@ -32,8 +30,6 @@ _MOST_STALE = 3
 _NO_PARTS = Parts()
 _ALONE = (None,)
 _NOTHING_ELSE = _NO_PARTS.form((_ALONE, {}))
-_OUTPUTS, _jobs = runners.Job(), functools.cache(runners.Job)
-_KIN = {"value_and_grad": "grad", "evaluate": "jacobian"}  # one tape can serve both
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:
@@ -95,7 +91,7 @@ class Jitted:
         return self._fn(*args, **kwargs)
 
     def _plainly(self, _: Any, args: Any, kwargs: Any) -> Any:
-        return [], _Plan(("",), None, 0, 0), self._fn(*args, **kwargs)
+        return [], Plan(("",), None, 0, 0), self._fn(*args, **kwargs)
 
     def as_before(self, derivative: Any, x: Any, *rest: Any) -> Any:
         """An optimizer's call, at an array like the last: `on_floats` with nothing to work out.
@@ -111,48 +107,40 @@ class Jitted:
         if job not in path.shape.note.jobs or not path.watch.holds():
             return None
         bound = path.bind([x], parts)
-        answer = path.runner.run(*bound, _job(path, job)) if bound else 0
+        answer = path.runner.run(*bound, job_for(path, job)) if bound else 0
         if isinstance(answer, int):
             return None
         self._strain = self._strain and max(0.0, self._strain - 1 / _HITS_PER_TRACE)
         if "grad" not in job or not path.shape.note.rows:
-            return derivative.assemble((LEAF,), *_blocks(path, answer, job, [x], parts))
+            return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts))
         slope = answer[0][1:] if x.ndim == 1 else answer[0][1:].reshape(x.shape)
         slope = marked(slope) if path.captured else slope
         return slope if job == "grad" else (answer[0].item(0), slope)
 
     def on_floats(self, derivative: Any, point: Any) -> Any:
         """The hook of `derivatives`: its answer, with no Value made; None to run eagerly."""
+        found = self._as_blocks(derivative, point)
+        return found and derivative.assemble(point.trees, *found)
+
+    def _as_blocks(self, derivative: Any, point: Any) -> Any:
         blocks, trees, rest, kwargs = point
         parts, form, job = _NO_PARTS, _NOTHING_ELSE, derivative.job
         if kwargs or len(rest) > 1:
             parts = Parts()
             form = parts.form((rest, kwargs))
 
-        def start(given: list[Any], args: Any, named: Any) -> Any:
-            outcome = derivative.run(point._replace(blocks=given, rest=args, kwargs=named), True)
-            values, loops = outcome.outputs, getattr(hooks.recorder(), "loops", None)
-            looped, long = loops and loops.used, any(isinstance(x, Long) for x in given)
-            # A runner has a backward pass of its own. Any other derivative is part of the graph.
-            if ("grad" in job and not long) if looped else not derivative.goes_forward(outcome):
-                jobs = (job, _KIN.get(job), *(k for k, kin in _KIN.items() if kin == job))
-                rows = sum(y.size for y in values)
-                return values, _Plan(jobs, outcome.tree, len(values), rows), outcome.aux
-            if loops:
-                loops.recorder.expect_loops()  # before the derivative is recorded in vain
-            kept = [np.zeros(())] * len(values) if job in ("grad", "jacobian") else values
-            plan = _Plan((job,), outcome.tree, len(values), 0)
-            return [*kept, *derivative.slopes(outcome, True)], plan, outcome.aux
-
-        key = _KIN.get(job, job), derivative.key[1:], trees, form, *[x.shape for x in blocks]
+        start = functools.partial(traced, derivative, point)
+        key = KIN.get(job, job), derivative.key[1:], trees, form, *[x.shape for x in blocks]
         found = self._run(key, job, blocks, form, parts, start)
         if not found:
             return None
         path, _, answer = found
+        if path.shape.note.by_columns:
+            return by_columns(self._as_blocks, derivative, point)
         plain = derivative.is_usual and not kwargs and not parts.values
         if plain and trees == (LEAF,) and blocks[0].ndim:
             path.usual = derivative.key[1:], blocks[0].shape, *map(Parts().form, rest[1:])
-        return derivative.assemble(trees, *_blocks(path, answer, job, blocks, parts))
+        return blocks_of(path, answer, job, blocks, parts)
 
     def _run(
         self, key: Any, job: str, blocks: list[Any], form: Any, parts: Parts, start: Any
@@ -175,7 +163,7 @@ class Jitted:
             if (bound := path.bind(blocks, parts)) is None:
                 reason = "new data, which goes through a step that needs its real numbers"
                 continue
-            answer = path.runner.run(*bound, _job(path, job))
+            answer = path.runner.run(*bound, job_for(path, job))
             if not isinstance(answer, int):
                 if self._strain:
                     self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
@@ -198,7 +186,7 @@ class Jitted:
             )
         bound = path.bind(blocks, parts)
         assert bound
-        answer = path.runner.run(*bound, _job(path, job))
+        answer = path.runner.run(*bound, job_for(path, job))
         if not isinstance(answer, int):
             return path, bound, answer
         # Native rounding flipped a decision on its boundary, or a row took a branch that raises.
@@ -227,41 +215,6 @@ class Jitted:
                 stacklevel=user_depth(),
             )
         return path
-
-
-class _Plan(NamedTuple):
-    """How a path's outputs answer a derivative."""
-
-    jobs: tuple[Any, ...]  # that it serves
-    tree: Any  # of the function's result
-    results: int  # blocks of that; any others are derivatives
-    rows: int  # outputs for the tape's own backward pass
-
-
-def _job(path: Path, job: str) -> runners.Job:
-    rows = path.shape.note.rows
-    return _jobs(rows, path.size, job != "grad") if rows and job != "evaluate" else _OUTPUTS
-
-
-def _blocks(path: Path, answer: Answer, job: str, wrt: list[Any], parts: Parts) -> Any:
-    """An answer as `Derivative.assemble` takes it."""
-    _, tree, count, rows = path.shape.note
-    results, aux, used = path.floats(answer)
-    if not rows or job == "evaluate":
-        slopes = results[count:]
-    elif "grad" in job:
-        flat = answer[0][used:]
-        slopes = [flat[part].reshape(x.shape) for x, part in spans(wrt)]
-    else:
-        matrix = answer[0][used:].reshape(rows, path.size)
-        slopes = [
-            matrix[down, across].reshape(y.shape + x.shape)
-            for y, down in spans(list(map(np.asarray, results)))
-            for x, across in spans(wrt)
-        ]
-    if path.captured or parts.values:
-        slopes = list(map(marked, slopes))
-    return tree, results[:count], slopes, aux
 
 
 def _fingerprint(bound: Bound) -> bytes:

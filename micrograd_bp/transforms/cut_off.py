@@ -54,6 +54,10 @@ def marked(x: Any) -> Any:
     return Float(x) if type(x) is float else Float64(x) if type(x) is np.float64 else x
 
 
+def is_marked(x: Any) -> bool:
+    return isinstance(x, (Floats, _Mark))
+
+
 def _keeping_the_mark(method: Callable[..., Any]) -> Callable[..., Any]:
     def marking(self: Any, *others: Any) -> Any:
         return (

@@ -338,6 +338,42 @@ def test_a_model_with_a_scan_trains(jit):
     assert_same(bp.predict(model, noise, jit=jit), bp.predict(unrolled, noise))
 
 
+def heat(u, c=0.1):
+    def step(u, _):
+        return np.concatenate([u[:1], u[1:-1] + c * (u[2:] - 2 * u[1:-1] + u[:-2]), u[-1:]]), None
+
+    return bp.scan(step, u, length=3)[0]
+
+
+def test_a_jacobian_of_many_sweeps_compiles_one():
+    f = bp.jit(lambda u, scale, c: {"u": heat(u, c), "first": scale * u[0]})
+    for u in (y, y[:40]):
+        found = bp.jacobian(f, (0, 1))(u, 2.0, c=0.2)
+        assert_allclose(found["u"][0], heat(np.eye(len(u)), 0.2), atol=1e-15)
+        assert not found["u"][1].any()
+        assert_same(found["first"], (2 * np.eye(len(u))[0], float(u[0])))
+        assert str(f.tape).count("scan") < 4
+
+    def cost(u):
+        return np.sum(heat(u) ** 3)
+
+    assert_same(bp.hessian(bp.jit(cost))(y[:35]), bp.hessian(cost)(y[:35]))
+
+
+def test_a_few_long_rows_are_not_unrolled():
+    def spread(p):
+        return bp.vmap(lambda a: heat(y * a, p[0]))(short[:3]).var(axis=0).sum()
+
+    assert check(spread).tape.program.top.code < 500
+
+
+def test_many_entries_of_a_long_argument_beside_a_loop():
+    def fn(x):
+        return np.sum(np.sin(x * x[0])) + bp.softmax(x[100:300])[3]
+
+    assert_same(bp.grad(bp.jit(fn))(y), bp.grad(fn)(y))
+
+
 def test_a_row_has_the_same_bits_in_every_pass():
     """Or the largest is not found again, and its gradient is lost."""
     rows = np.random.default_rng(5).normal(size=(6, 37))

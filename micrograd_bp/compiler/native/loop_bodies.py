@@ -15,6 +15,7 @@ from .assembly import F64, I64
 from .emit import Memory, Variable, loop, when
 from .registers import Reg, agree, fma, pack, register, select
 
+_BLOCK, _MANY_STEPS, _MANY_SINKS = 50, 6_000, 500
 _POLL_FROM = 2_000_000  # instructions in a loop, from which it listens for the order to stop
 
 
@@ -196,8 +197,11 @@ class Bodies:
             self.known[carry] = self.histories[carry].entry(row)
         self.open_arrays(rows.axis, rows.steps)
         self._pairs = {}
-        for step in rows.steps:
+        is_huge = len(rows.steps) > _MANY_STEPS or len(rows.sinks) > _MANY_SINKS
+        for count, step in enumerate(rows.steps, 1):
             self.step(step)
+            if is_huge and not count % _BLOCK:
+                self.poll()  # it ends a basic block, in whose length LLVM's time is quadratic
         self._pairs = {}
 
     def whole_pass(self, rows: Pass) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..._support.tables import Array
+from ..._support.tables import Array, span
 from ..ir.graph import Graph
 from . import threads
 from .machine import Machine, address
@@ -122,7 +122,8 @@ class _LoopMachine:
                 with np.errstate(all="ignore"):
                     np.add.at(arena, stage.targets, arena[stage.sources])
             else:
-                arena[stage.targets] = arena[stage.sources]
+                origin = arena if stage.origin is None else span(used[stage.origin])
+                arena[stage.targets] = origin[stage.sources]
         arrays = [
             arena[place].copy()
             if type(place) is slice

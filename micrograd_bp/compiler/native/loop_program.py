@@ -42,11 +42,12 @@ class OnTape(NamedTuple):
 
 
 class Move(NamedTuple):
-    """Copies or adds numbers within the arena."""
+    """Copies or adds numbers to the arena."""
 
     sources: Ints
     targets: Ints
     adds: bool
+    origin: int | None = None  # a place among the inputs, if the sources are there
 
 
 class OverRows(NamedTuple):
@@ -127,7 +128,7 @@ class LoopProgram:
                     if not graph.is_tiled(k):
                         fill(bodies.known[k], graph.size(k), 0.0)
                 self._serial(self.arena + sum(map(graph.size, self.fresh)))
-            for kind, steps in groupby(self.top.steps, self._sort):
+            for kind, steps in groupby(self._after_reads(), self._sort):
                 self._steps(kind, list(steps))
             self.slots: list[Any] = [None if k in self.fresh else self._slot(k) for k in roots]
         self._finish()
@@ -163,6 +164,24 @@ class LoopProgram:
         if self._open is not None:
             self._ticket.count(DONE)
             self._open = None
+
+    def _after_reads(self) -> list[int | Sink | Pass]:
+        """The top's other steps, if many entries of an input are read at once to begin with."""
+        graph, known, done = self.graph, self._bodies.known, set[int]()
+        takes = [k for k in self.top.steps if type(k) is int and graph.nodes[k][0] == "take"]
+        for origin, array in enumerate(self.inputs):
+            places = {
+                k: graph.affine(graph.nodes[k][1]) for k in takes if graph.nodes[k][2] == array
+            }
+            fixed = {k: at[0] for k, at in places.items() if at and at[0] < graph.size(array)}
+            if len(fixed) > _MOST_INLINE:
+                self._finish()
+                cells = self._allot(graph.top, len(fixed))
+                targets = cells.start + np.arange(len(fixed))
+                self.stages.append(Move(np.array(list(fixed.values())), targets, False, origin))
+                known |= {k: cells.entry(j) for j, k in enumerate(fixed)}
+                done.update(fixed)
+        return [step for step in self.top.steps if type(step) is not int or step not in done]
 
     def _sort(self, step: int | Sink | Pass) -> str:
         if isinstance(step, Pass):

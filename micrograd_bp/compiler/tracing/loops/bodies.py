@@ -64,7 +64,12 @@ def loop(
     if before.drew() or any(place.address[0] not in loops.outer for place in places):
         recorder.unfit("a loop's body that changes something outside it")
     lasts = _uncarried(loops, graph.close(carries, nexts), firsts, kinds, False)
-    return lasts, [LongArray(loops, 0, view) for view in stacks], tree
+    return lasts, [LongArray(loops, _rows_of(view.window.shape), view) for view in stacks], tree
+
+
+def _rows_of(shape: tuple[int, ...]) -> int:
+    """A few long results are better taken along their own length."""
+    return shape.index(max(shape)) if max(shape) >= LONG else 0
 
 
 def _is_long(x: Any) -> bool:

@@ -19,6 +19,7 @@ from .context import LONG, Context, Evaluate, as_input, sample
 from .functions import FUNCTIONS, NoLoop
 from .long_array import LongArray, by_row, dense, from_view
 
+_MOST_SCANS = 32
 _signature = cache(inspect.signature)
 
 
@@ -149,6 +150,11 @@ class Loops(Context):
         known = not any(self.is_unknown(self.graph.nodes[k][2]) for k in nodes)
         return views.packed(self.wrap(nodes, Value, numbers, known), block.shape)
 
+    def too_many(self, sweeps: int) -> bool:
+        """Each sweep of a scan, or along a long array, is a loop with code of its own."""
+        self.graph.level(len(self.graph.nodes) - 1)
+        return sweeps > (_MOST_SCANS if self.graph.links else 0.8 * LONG)
+
     def sweeps(self, outputs: Sequence[Any], wrt: Sequence[Any]) -> _Sweeps:
         return _Sweeps(self, outputs, wrt)
 
@@ -170,6 +176,7 @@ class _Sweeps:
         self.outputs, self.wrt = ([self._node(x) for x in ends] for ends in self.ends)
 
     def backward(self) -> list[list[Any]]:
+        self._afford(len(self.outputs))
         graph = self.loops.graph
         seeds = [[(y, graph.const(1.0))] for y in self.outputs]
         return [
@@ -177,10 +184,15 @@ class _Sweeps:
         ]
 
     def forward(self, directions: Sequence[Sequence[tuple[int, Any]]]) -> list[list[Any]]:
+        self._afford(len(directions))
         loops = self.loops
         ways = [[(k, self._node(v)) for k, v in direction] for direction in directions]
         rows = derivatives.tangents(loops.graph, self.outputs, self.wrt, ways, loops.level)
         return [self._like(row, self.ends[0]) for row in rows]
+
+    def _afford(self, sweeps: int) -> None:
+        if self.loops.too_many(sweeps // 4):
+            self.loops.recorder.unfit(f"a Jacobian that needs {sweeps:,} sweeps")
 
     def _node(self, x: Any) -> int:
         return x.flat() if isinstance(x, LongArray) else self.loops.probe(x)
