@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import micrograd_bp as bp
 from micrograd_bp import Value as V
+from micrograd_bp.compiler.native import loop_program
 
 rng = np.random.default_rng(0)
 N = 503  # long, and no multiple of a register
@@ -365,6 +366,34 @@ def test_a_few_long_rows_are_not_unrolled():
         return bp.vmap(lambda a: heat(y * a, p[0]))(short[:3]).var(axis=0).sum()
 
     assert check(spread).tape.program.top.code < 500
+
+
+def test_a_grid_is_carried_as_rows():
+    def step(c, u):
+        inner = u[1:-1, 1:-1] + c * (u[2:, 1:-1] + u[1:-1, :-2] - 2 * u[1:-1, 1:-1])
+        return np.concatenate([u[:1], np.hstack([u[1:-1, :1], inner, u[1:-1, -1:]]), u[-1:]])
+
+    def fn(p):
+        grid = np.resize(y, (91, 10))
+        return np.sum(bp.scan(lambda u, c: (step(c, u), None), grid, p)[0] ** 2)
+
+    assert "  map over 89 rows" in str(check(fn).tape)
+
+
+def test_a_grid_that_is_changed_entry_by_entry_is_still_a_scan():
+    def step(u, c):
+        u = u * 1.0
+        for k in range(40):
+            u[k, 1] = u[k, 0] * c
+        return u, None
+
+    check(lambda p: bp.scan(step, np.resize(y, (90, 10)) * p[0], p)[0][:40, 1].sum())
+
+
+def test_code_too_long_to_optimise_gives_the_same(monkeypatch):
+    monkeypatch.setattr(loop_program, "_LONG_CODE", 0)
+    monkeypatch.setattr(loop_program, "_HUGE_CODE", 0)
+    check(lambda p: scan_in_map(p) + bp.logsumexp(X @ p))
 
 
 def test_many_entries_of_a_long_argument_beside_a_loop():

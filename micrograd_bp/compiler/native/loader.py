@@ -70,6 +70,7 @@ def load(
     With `cached`, the code is kept on disk, and `write` runs only if it is not found there. Then
     `name` must say all that the code depends on, besides this folder's sources and the op table.
     An `effort` of 1 is for long straight code, which is slow to optimise and gains little.
+    One of 0 is for code so long that allotting its registers well would take minutes.
     """
     with _lock:
         while _dropped:

@@ -32,7 +32,7 @@ from .registers import select
 from .threads import DONE, STOP, Stage
 
 _MOST_INLINE = 120  # steps in a row at the top; compiling more costs more than it saves
-_LONG_CODE = 3_000
+_LONG_CODE, _HUGE_CODE = 3_000, 40_000
 
 
 class OnTape(NamedTuple):
@@ -81,9 +81,8 @@ class LoopProgram:
         leaving = [k for k in dict.fromkeys(self.outputs) if kind_of(nodes[k]) == "scatter"]
         self.fresh = [k for k in leaving if k not in read]
         code = sum(step.code for step in self.top.steps if isinstance(step, Pass))
-        self.function = load(
-            "", partial(self._write, roots), "pppi", effort=1 if code > _LONG_CODE else 2
-        )
+        effort = (code <= _LONG_CODE) + (code <= _HUGE_CODE)
+        self.function = load("", partial(self._write, roots), "pppi", effort=effort)
         del self._uses
         del self._bodies, self._cases, self._arena, self._scratch, self._ticket, self._addresses
 

@@ -16,10 +16,10 @@ from ..side_effects import Snapshot
 from ..standins import Number
 from . import views
 from .context import LONG, Fork, sample
-from .long_array import LongArray, as_long, by_row, dense, from_view, placed
+from .long_array import LongArray, by_row, dense, from_view, placed
 
 MOST_PATHS = 64
-_MOST_KEPT = 1_024
+_MOST_KEPT, _GRID = 1_024, 900
 Results = tuple[list[Any], Tree]
 
 
@@ -28,8 +28,7 @@ def loop(
 ) -> tuple[list[Any], list[Any], Tree]:
     """The last carry, and each leaf of the rows' results, stacked."""
     graph, recorder, axis = loops.graph, loops.recorder, loops.axis(length)
-    whole = (x.view if isinstance(x, LongArray) else views.of_array(loops, x) for x in xs)
-    rows = [view.row(axis) for view in whole]
+    rows = [_view_of(loops, x).row(axis) for x in xs]
     before, guards = Snapshot(*roots), dict(recorder.guards)
     starts = [_carried(loops, x) for x in firsts]
     kinds = [_kind(loops, x) for x in firsts]
@@ -67,18 +66,28 @@ def loop(
     return lasts, [LongArray(loops, _rows_of(view.window.shape), view) for view in stacks], tree
 
 
+def _view_of(loops: Any, x: Any) -> views.View:
+    return x.view if isinstance(x, LongArray) else views.of_array(loops, x)
+
+
 def _rows_of(shape: tuple[int, ...]) -> int:
     """A few long results are better taken along their own length."""
     return shape.index(max(shape)) if max(shape) >= LONG else 0
 
 
-def _is_long(x: Any) -> bool:
-    return max(np.shape(x), default=0) >= LONG
+def _is_long(loops: Any, x: Any) -> bool:
+    """A grid counts too, since each entry would be a carry of its own. That can be undone."""
+    if max(np.shape(x), default=0) >= LONG:
+        return True
+    is_grid: bool = loops.implicit and math.prod(np.shape(x)) >= _GRID
+    loops.lengthened |= is_grid
+    return is_grid
 
 
 def _carried(loops: Any, x: Any) -> list[int]:
-    if _is_long(x):
-        return [as_long(loops, x, int(np.argmax(np.shape(x)))).flat()]
+    if _is_long(loops, x):
+        dim = int(np.argmax(np.shape(x)))
+        return [LongArray(loops, dim, _view_of(loops, x)).flat()]
     return [loops.probe(entry) for entry in np.asarray(dense(x), object).flat]
 
 
@@ -88,9 +97,9 @@ def _uncarried(
     found, start = [], 0
     for x, kind in zip(like, kinds, strict=True):
         shape = np.shape(x)
-        size = 1 if _is_long(x) else math.prod(shape)
-        if _is_long(x):
-            found.append(from_view(loops, views.blank(shape, 0, nodes[start], kind)))
+        size = 1 if _is_long(loops, x) else math.prod(shape)
+        if _is_long(loops, x):
+            found.append(from_view(loops, views.blank(shape, 0, nodes[start], kind), max(shape)))
         else:
             starts = inside and not isinstance(x, LongArray)
             numbers = list(map(sample, np.asarray(x, object).flat)) if starts else None
@@ -175,7 +184,7 @@ def _either(loops: Any, condition: int, a: Results | None, b: Results | None) ->
         def rule(*cells: Sequence[Any]) -> Any:
             return np.frompyfunc(entry, 2, 1)(*(np.asarray(each, object) for each in cells))
 
-        if isinstance(x, LongArray) or isinstance(y, LongArray) or _is_long(x):
+        if isinstance(x, LongArray) or isinstance(y, LongArray) or _is_long(loops, x):
             return by_row(loops, rule, [x, y], as_numbers=False)
         return rule(x, y)
 

@@ -93,9 +93,11 @@ class LongArray(Long, NDArrayOperatorsMixin):
         if view is None:
             view = views.blank(self.shape, 0, self.flat(), self.kind).reshaped(change)
             assert view
-        rows, most = self.shape[self.dim], max(view.window.shape, default=0)
-        if rows not in view.window.shape and most >= 0.8 * LONG:
-            rows = most  # u[1:-1] stays a loop, even if u is only just one
+        rows, shape = self.shape[self.dim], view.window.shape
+        if rows not in shape and view.window.size >= 0.8 * LONG:
+            most = shape[self.dim] if len(shape) == self.ndim else max(shape)
+            # u[1:-1] stays a loop, even if u is only just one.
+            rows = most if most >= 0.8 * min(rows, LONG) else rows
         result = from_view(self.loops, view, rows, self.is_argument)
         if isinstance(result, LongArray):
             result.is_borrowed, result._lent = True, self._lent
