@@ -151,8 +151,8 @@ class Layout:
         return self._copies.get(key, first)
 
     def repeated(self, node: int) -> int:
-        """One register's worth of a constant."""
-        return self.block([node] * WIDTH, wide=False)
+        """Enough of a constant to fill the largest register of any processor."""
+        return self.block([node] * 2 * WIDTH, wide=False)
 
     def is_direct(self, node: int) -> bool:
         return self.place[node] >> _SHIFT == Region.DIRECT

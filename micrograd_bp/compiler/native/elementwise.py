@@ -10,6 +10,7 @@ from . import vectormath
 from .assembly import I32
 from .emit import Memory, loop, pieces, switch, when
 from .frame import Frame
+from .loader import WIDEST
 from .registers import Reg, select
 
 # SCALARS has these in its own loop, since a call would cost more than they do. It calls the rest.
@@ -83,7 +84,7 @@ def _sweep(frame: Frame, step: Any, arity: int, slow: bool = False) -> Iterator[
     # A repeated constant stays where it is. A lone operand is never constant: it was folded.
     moves = [select((step.k & (1 << k)) != 0, 0, -1) if arity > 1 else -1 for k in range(arity)]
     length = (step.n * frame.lanes_of(step) + (WIDTH - 1)) & -WIDTH
-    for i, width in pieces(length, (3 * WIDTH, WIDTH) if slow else (WIDTH,)):
+    for i, width in pieces(length, dict.fromkeys((3 * WIDEST if slow else WIDEST, WIDEST, WIDTH))):
         offsets = [block + (i & move) for block, move in zip(blocks, moves, strict=True)]
         yield i, [frame.values.load(offset, width) for offset in offsets]
 
@@ -104,12 +105,13 @@ def map_backward(name: str, bits: int, fields: Memory, number: Reg) -> None:
     # Activations have a loop of their own for overwriting, as it is most of what they do.
     for overwrite in switch(step.first, (0, 1)) if name in ("relu", *KEEP_SLOPE) else [None]:
         for i, args in _sweep(frame, step, ELEMENTWISE[name][0]):
-            upstream = grads.load(step.out + i)
+            width = args[0].width
+            upstream = grads.load(step.out + i, width)
             if name in KEEP_SLOPE:
-                locals_: Any = [values.load(step.b + i)]
+                locals_: Any = [values.load(step.b + i, width)]
             else:
-                locals_ = vectormath.partials(name, *args, values.load(step.out + i))
+                locals_ = vectormath.partials(name, *args, values.load(step.out + i, width))
             for k in _wanted(bits):
                 at, part = ((step.a, step.b, step.c)[k] + i, vectormath.chain(upstream, locals_[k]))
                 first = (step.first & (1 << k)) != 0
-                grads[at] = part if overwrite else select(first, 0.0, grads.load(at)) + part
+                grads[at] = part if overwrite else select(first, 0.0, grads.load(at, width)) + part

@@ -34,6 +34,8 @@ binding.initialize_native_asmprinter()
 _CPU, FEATURES = binding.get_host_cpu_name(), ""
 with suppress(RuntimeError):  # LLVM cannot tell on every system
     FEATURES = binding.get_host_cpu_features().flatten()
+# Numbers in the processor's largest register. LLVM splits one that it does not have.
+WIDEST = 8 if "+avx512f" in FEATURES else 4
 
 _C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
 _LIBM = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)

@@ -11,18 +11,13 @@ from typing import Any
 from ..lowering.tape import OWN_BIAS, WIDTH
 from .emit import Memory, Variable, loop, pieces, switch, when
 from .frame import Frame
-from .loader import FEATURES
+from .loader import WIDEST
 from .registers import Reg, agree, fma, pack, register, select
 
 # What a product is added to: its destination, nothing, or one bias for each row.
 _ITSELF, _NOTHING, _BIAS = range(3)
 _BLOCK = 2048  # numbers of B that are gone over at a time: half of a small first-level cache
 _DEPTH = 48
-
-
-def _widest() -> int:
-    """Numbers in the processor's largest register. LLVM splits one that it does not have."""
-    return 8 if "+avx512f" in FEATURES else WIDTH
 
 
 def _zeros(keys: Any, width: int) -> dict[tuple[int, int], Variable]:
@@ -44,10 +39,9 @@ def _least(a: Reg, b: Reg) -> Reg:
 
 def _tiles_along_n(*args: Any) -> None:
     C, A, a_row, a_column, B, m, n, k, scale, start, bias = args
-    widest = _widest()
 
     def tile(i: Reg, rows: int, j: Reg, columns: int) -> None:
-        width = min(columns, widest)
+        width = min(columns, WIDEST)
         sums = _zeros(product(range(rows), range(0, columns, width)), width)
         for t in loop(0, k):
             right = {v: B.load(t * n + j + v, width) for v in range(0, columns, width)}
@@ -65,7 +59,7 @@ def _tiles_along_n(*args: Any) -> None:
     # Twelve accumulators and four operands fill the sixteen registers of AVX2.
     for i, rows in pieces(m, (4, 2, 1)):
         registers = {4: (3, 2, 1), 2: (4, 1), 1: (8, 4, 1)}[rows]
-        sizes = [*(widest * count for count in registers), WIDTH, *[2] * (rows == 4), 1]
+        sizes = [*(WIDEST * count for count in registers), WIDTH, *[2] * (rows == 4), 1]
         for j, columns in pieces(n, dict.fromkeys(sizes)):
             tile(i, rows, j, columns)
 
@@ -73,7 +67,7 @@ def _tiles_along_n(*args: Any) -> None:
 def rows_times_rows(*args: Any) -> None:
     """C (m × n) += scale · A (m × k) · Bᵀ (B is n × k). SIMD runs along k."""
     C, A, _, _, B, m, n, k, scale, _, _ = args
-    widths = sorted({_widest(), WIDTH}, reverse=True)
+    widths = sorted({WIDEST, WIDTH}, reverse=True)
 
     def tile(i: Reg, rows: int, j: Reg, columns: int) -> None:
         keys = list(product(range(rows), range(columns)))
