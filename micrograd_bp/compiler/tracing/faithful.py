@@ -6,6 +6,7 @@ is traced again with fewer of them. What it changes, it must be able to do witho
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -227,6 +228,7 @@ class _Tracer:
 
     def _count(self) -> None:
         before, mode, self.counted = self.before, self.mode, True
+        gc.collect(0)  # the trace that was broken off lies in cycles, and collection is paused
         before.restore()
         start = self.program.run(mode._replace(data="real"), before.reach, True).start
         before.harmlessly(partial(refuse_if_too_long, start, mode.loops, mode.implicit))
