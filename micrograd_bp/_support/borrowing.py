@@ -53,12 +53,13 @@ def no_collection(function: Callable[..., T]) -> Callable[..., T]:
 
     @wraps(function)
     def paused(*args: Any) -> T:
-        resume = gc.enable if gc.isenabled() else gc.disable
+        if not gc.isenabled():  # whoever paused it will resume it, perhaps in another thread
+            return function(*args)
         try:
             gc.disable()
             return function(*args)
         finally:
-            resume()
+            gc.enable()
 
     return paused
 

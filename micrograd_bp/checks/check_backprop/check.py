@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..quiet import quietly
 from ..report import Mistake
 from . import nests, wording
 from .bench import Bench, Clock
 from .leniency import WAIVERS
 from .matching import Reading, is_owed, match, same_answer
 from .program import Program, Weight
-from .quiet import quietly
 from .search import Search
 from .truth import Truth, matters, shifted
 from .verdict import Verdict, judge

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import io
-from contextlib import redirect_stdout
-
-import numpy as np
-
+from ..quiet import quietly
 from ..report import Mistake, Report
 from . import graphs, single
 from .findings import Finding, mistakes
@@ -25,8 +21,7 @@ def check_engine(cls: type) -> Report:
     It tries each operation that the class has, and then the backward pass on small graphs.
     Each mistake comes with the smallest expression that shows it.
     """
-    with redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
-        return _check(Subject(cls))
+    return quietly(lambda: _check(Subject(cls)))
 
 
 def _check(subject: Subject) -> Report:

@@ -7,6 +7,7 @@ import io
 import logging
 import random
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,6 +16,8 @@ import numpy as np
 
 T = TypeVar("T")
 
+_lock = threading.RLock()  # or one thread would save another's silence, and restore it for good
+
 
 class _Sink(io.TextIOBase):
     def write(self, text: str) -> int:
@@ -22,6 +25,11 @@ class _Sink(io.TextIOBase):
 
 
 def quietly(job: Callable[[], T]) -> T:
+    with _lock:
+        return _silenced(job)
+
+
+def _silenced(job: Callable[[], T]) -> T:
     streams, filters = (sys.stdout, sys.stderr), warnings.filters
     level = logging.root.manager.disable
     python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
