@@ -167,3 +167,13 @@ def test_random_programs_over_changing_calls(program, calls):
             for ours, eager, scale in zip(got, results[1], scales, strict=False):
                 close = math.isfinite(eager) and abs(ours - eager) <= 1e-12 * scale
                 assert close or repr(ours + 0.0) == repr(eager + 0.0)
+
+
+@pytest.mark.filterwarnings("ignore:the result is")
+def test_the_gradients_of_a_shared_product_cancel_before_they_meet_an_infinite_factor():
+    def fn(x, factor, weight):
+        product = x[0] * factor
+        return product * weight + (x[1] + x[1] + product)
+
+    for f in (fn, bp.jit(fn)):
+        assert bp.grad(f)([0.0, 0.0], math.inf, -1.0).tolist() == [0, 2]

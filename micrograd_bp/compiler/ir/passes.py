@@ -75,6 +75,8 @@ def _find_dots(nodes: list[Node], uses: list[int]) -> bool:
 
     def factors(i: int) -> tuple[int, int] | None:
         node = nodes[i]
+        if uses[i] > 1:  # a copy's gradient would be apart: (1 − 1) × inf is 0, inf − inf is NaN
+            return None
         if node[0] == "power" and nodes[node[2]] == _TWO:
             return node[1], node[1]
         return (node[1], node[2]) if node[0] == "mul" else None
