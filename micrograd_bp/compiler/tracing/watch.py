@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import partial
+from mmap import mmap
 from operator import is_
 from typing import Any
 from weakref import WeakValueDictionary
@@ -116,8 +117,10 @@ def _bytes(array: Any) -> Any:
 
 
 def can_change(array: Any) -> bool:
-    """A view that is read-only may still change through its base."""
-    return isinstance(array, np.ndarray) and (array.flags.writeable or can_change(array.base))
+    """A view that is read-only may still change through its base, or its mapped file."""
+    if not isinstance(array, np.ndarray):
+        return isinstance(array, mmap)
+    return array.flags.writeable or can_change(array.base)
 
 
 def _alike(a: Any, b: Any) -> bool:
