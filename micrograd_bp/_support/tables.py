@@ -12,6 +12,8 @@ from .scalars import is_number
 from .sequences import sequence
 
 Array = NDArray[np.float64]
+# Other subclasses have arithmetic of their own. joblib gives its workers large arrays as memmaps.
+PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
 def numbers(name: str, given: Any) -> Array:

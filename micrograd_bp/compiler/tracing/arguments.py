@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._support.tables import PLAIN_ARRAYS
 from ..._support.user_lines import is_library
 from ...arrays import ValueArray
 from ...engine import Value
@@ -30,7 +31,7 @@ _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType)
 # A bool is part of the form, since no stand-in could pass `flag is True`.
 _NUMBERS = {float, np.bool_, np.float64, np.float32, np.float16}
 _MARKED: dict[type, type] = {Float: float, Float64: np.float64, Floats: np.ndarray}
-_ARRAYS = (np.ndarray, Numbers, ValueArray)
+_ARRAYS = (*PLAIN_ARRAYS, Numbers, ValueArray)
 _WHOLE = {int, np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8}
 
 

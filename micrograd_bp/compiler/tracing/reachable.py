@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..._support.hooks import Long, Traced
+from ..._support.tables import PLAIN_ARRAYS
 from ..._support.user_lines import is_library
 from ...engine import Value
 from .places import Attributes, Contents, Entries, Length, Members
@@ -23,7 +24,7 @@ from .spies import Spy, real
 MOST_ENTRIES = 20_000  # of data in all, which are copied to be put back
 _MOST_OBJECTS, _MOST_ITEMS = 50_000, 500
 _MOST_FOREIGN = 40
-_SETTINGS = (int, float, str, np.float64, np.ndarray)
+_SETTINGS = (int, float, str, np.float64, *PLAIN_ARRAYS)
 _ENDS = {float, int, str, bool, bytes, type(None), np.float64, np.int64, Value, CodeType, FrameType}
 _CONTAINERS = (dict, list, deque, set, bytearray, array.array, np.ndarray)
 # Objects of these modules only hold what they were given.
@@ -73,7 +74,7 @@ class Reach:
                     queue.append((other, owner))
 
     def _note(self, owner: Any, item: Any) -> None:
-        is_array = type(item) is np.ndarray and item.dtype != object
+        is_array = type(item) in PLAIN_ARRAYS and item.dtype != object
         if is_array and item.size <= self._budget:
             self._budget -= item.size
             self.foreign.append((owner, Contents(item)))

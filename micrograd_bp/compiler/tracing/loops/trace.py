@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._support.tables import PLAIN_ARRAYS
 from ....engine import Value
 from ....functions import take
 from ...ir import derivatives
@@ -53,7 +54,7 @@ class Loops(Context):
             return None
         long = [x for x in operands if isinstance(x, np.ndarray) and x.size >= LONG]
         long = [x for x in long if max(x.shape) >= LONG]
-        if not long or any(type(x) is not np.ndarray or x.dtype.kind not in "biuf" for x in long):
+        if not long or any(type(x) not in PLAIN_ARRAYS or x.dtype.kind not in "biuf" for x in long):
             return None
         self.lengthened = True
         return self
