@@ -8,7 +8,11 @@ from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from ._support import faults, pickling
-from ._support.hooks import recorder  # gives None, unless `jit` is watching
+from ._support.hooks import (
+    leaf_rule,
+    recorder,  # gives None, unless `jit` is watching
+    stands_for_float,
+)
 from ._support.numpy_hooks import NumPyScalar
 from ._support.operators import binary, comparison, operand, reflected, unary
 from ._support.scalars import to_float
@@ -17,7 +21,7 @@ from .ops import OPS, Op
 
 __all__ = ["Value"]
 
-_LEAF, _allocate = Op(""), object.__new__
+_allocate = object.__new__
 _OF_A_SUM, _OF_A_PRODUCT = OPS["add"].partials, OPS["mul"].partials
 
 
@@ -46,7 +50,7 @@ class Value(NumPyScalar):
         if self._inputs and not all(isinstance(child, Value) for child in self._inputs):
             raise TypeError(f"_children must be Values; for a name, write label={_children!r}")
         self._numbers = ()
-        self._rule = Op(_op) if _op or self._inputs else _LEAF
+        self._rule = Op(_op) if _op or self._inputs else leaf_rule.get()
         self.grad = 0
         if label:
             self.label = label
@@ -63,7 +67,8 @@ class Value(NumPyScalar):
 
     def detach(self) -> Value:
         """The same number as a new leaf, through which no gradient flows."""
-        return apply(OPS["detach"], self) if recorder() else Value(self._data)
+        as_node = recorder() or stands_for_float(self)
+        return apply(OPS["detach"], self) if as_node else Value(self._data)
 
     # Each of these makes one node, as `apply` below does.
     __add__, __radd__ = binary("add"), reflected("add")
@@ -96,9 +101,13 @@ class Value(NumPyScalar):
     conjugate = __pos__  # np.var and np.std call it
 
     __lt__, __le__, __gt__, __ge__ = comparison(lt), comparison(le), comparison(gt), comparison(ge)
-    # Two Values are equal only if they are one node, so that they can live in sets and dicts.
+    # Two Values are equal only if they are one node, so that they can live in sets and dicts, and
+    # each is true. But within `grad` and its kin they stand for floats, and go by their numbers.
     __eq__, __ne__ = comparison(eq, by_identity=True), comparison(ne, by_identity=True)
     __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return not stands_for_float(self) or bool(self != 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self, topological)

@@ -7,15 +7,8 @@ from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any
 
-from ..ops import Op, chain
+from ..ops import chain
 from .shims import Node
-
-CUT_OFF = Op("")  # marks a leaf that holds a derivative which came back as a float
-_CUT_OFF = (
-    "the result uses a derivative that came back as a float, so no gradient reaches the weights "
-    "through that term. Pass x as a Value, as in bp.grad(model)(bp.Value(0.5)). If a constant is "
-    "what you mean, wrap the derivative in float() or np.asarray()"
-)
 
 
 def warn_if_not_finite(order: Sequence[Node]) -> None:
@@ -24,12 +17,8 @@ def warn_if_not_finite(order: Sequence[Node]) -> None:
     if not isfinite(result := _result(root)):
         origin = first_bad_value(order)
         message = f"the result is {result}: it began at {describe(origin)} = {_result(origin)}"
-    elif odd := [
-        v for v in order if not v._inputs and (v._rule is CUT_OFF or not isfinite(v.grad))
-    ]:
-        message = _CUT_OFF
-        if leaves := [v for v in odd if not isfinite(v.grad)]:
-            message = f"a gradient is {leaves[0].grad}: {_gradient_cause(order, leaves)}"
+    elif leaves := [v for v in order if not v._inputs and not isfinite(v.grad)]:
+        message = f"a gradient is {leaves[0].grad}: {_gradient_cause(order, leaves)}"
     else:
         return
     warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
+from .op_table import Op
+
 
 class Recorder(Protocol):
     printed: bool  # a Value was turned into text
+    is_plain: bool  # the program has its real arguments, and no stand-ins
     loops: Any  # records `vmap`, `scan` and long arrays; None if they are to be unrolled
 
     def node(self, node: Any) -> None:
@@ -36,13 +39,6 @@ class Long:
     shape: tuple[int, ...]
 
 
-class CutOff:
-    """A float that is a derivative, and would have had a gradient as a Value."""
-
-    def leaf(self) -> Any:
-        """What it is in a graph."""
-
-
 class Traced:
     """Stands in for a plain number during a trace. `node` follows it through the graph."""
 
@@ -50,8 +46,23 @@ class Traced:
     number: float
 
 
+class Leaves(Op):
+    """The rule of the leaves that a function makes within one derivative."""
+
+    met_nan = False  # in a comparison
+
+
+ARGUMENT = Op("argument")  # the rule of a leaf that stands for a float
+
+
+def stands_for_float(node: Any) -> bool:
+    """Within a derivative, all Values do but the bare leaves, such as a model's weights."""
+    return building_graph.get() is not None and bool(node._rule.symbol)
+
+
 active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 recorder = active.get
 active.set(None)  # Python caches the look-up of a variable that is set, and every op makes it
 # None outside any derivative; within one, whether that derivative is being built as a graph.
 building_graph: ContextVar[bool | None] = ContextVar("building_graph", default=None)
+leaf_rule: ContextVar[Op] = ContextVar("leaf_rule", default=Op(""))  # noqa: B039

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..ops import OPS
 from . import extra_ops, user_ops  # noqa: F401  (they complete the table)
-from .hooks import CutOff, Traced, recorder
+from .hooks import Leaves, Traced, leaf_rule, recorder, stands_for_float
 from .scalars import is_number, to_float
 from .shims import Node
 
@@ -25,8 +25,6 @@ def operand(x: Any) -> Any:
     """`x` as a node holds it: a Value, or a plain constant."""
     if type(x) is float or type(x) is int or isinstance(x, Node):
         return x
-    if isinstance(x, CutOff):
-        return x.leaf()
     return x.node if isinstance(x, Traced) else to_float(x)
 
 
@@ -102,16 +100,17 @@ def reflected(name: str) -> Callable[[V, float], V]:
 
 
 def comparison(test: Callable[[Any, Any], Any], by_identity: bool = False) -> Callable[..., bool]:
-    """With `by_identity`, two Values are compared as nodes, and not by their numbers."""
+    """With `by_identity`, two Values are compared as nodes, unless one stands for a float."""
 
     def method(self: Node, other: Any) -> bool:
         if isinstance(other, Node):
-            if by_identity:
+            if by_identity and not (stands_for_float(self) or stands_for_float(other)):
                 return bool(test(id(self), id(other)))
         elif not is_number(other):
             return NotImplemented  # type: ignore[no-any-return]
-        if trace := recorder():
-            return trace.compare(test, self, other)
-        return bool(test(self._data, other._data if isinstance(other, Node) else other))
+        trace, a, b = recorder(), self._data, other._data if isinstance(other, Node) else other
+        if (a != a or (type(b) is float and b != b)) and type(rule := leaf_rule.get()) is Leaves:
+            rule.met_nan = True
+        return trace.compare(test, self, other) if trace else bool(test(a, b))
 
     return method

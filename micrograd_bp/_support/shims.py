@@ -43,7 +43,8 @@ class Node:
             "turning a Value into a float would cut its gradient. Write v.exp() or np.exp(v) "
             "for math.exp(v), and likewise for other functions. To store Values in an array, "
             "make it with bp.array(np.zeros(n)) or np.zeros_like(values), and leave out any "
-            "dtype=float. Only where no gradient should pass, v.data is the bare number"
+            "dtype=float. Only where no gradient should pass, v.data is the bare number, and "
+            "bp.evaluate(f) is a function or a derivative that gives floats"
         )
 
     def __repr__(self) -> str:
@@ -55,6 +56,8 @@ class Node:
     def _text(self, spec: str) -> str:
         if trace := recorder():
             trace.printed = True
+            if not trace.is_plain:  # so that it cannot be parsed back into a frozen number
+                return "~" + format(self._data, spec)
         return format(self._data, spec)
 
     @property

@@ -25,9 +25,11 @@ def _is_users(frame: FrameType) -> bool:
     return not is_library(frame.f_globals.get("__name__"))
 
 
-def user_line() -> Line:
+def user_line(frame: FrameType | None = None) -> Line:
     """The innermost line being run that is not a library's."""
-    frame = sys._getframe(user_depth() - 1)
+    frame = frame or sys._getframe(1)
+    while frame.f_back and not _is_users(frame):
+        frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 

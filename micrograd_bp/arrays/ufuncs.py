@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .entries import (
+    VARYING,
     Rule,
     absolute,
     divide,
@@ -51,7 +52,7 @@ def _copysign(a: Any, b: Any) -> Any:
 def _clip(x: Any, low: Any, high: Any) -> Any:
     inside = minimum(maximum(x, low), high)
     shut = le(high, low)  # then no tie may share out the gradient
-    return where(shut * eq(x, x), high, inside) if shut else inside
+    return where(shut * eq(x, x), high, inside) if isinstance(shut, VARYING) or shut else inside
 
 
 def _modf(x: Any) -> tuple[Any, Any]:

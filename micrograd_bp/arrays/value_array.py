@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._support.hooks import Traced, recorder
+from .._support.hooks import Traced, recorder, stands_for_float
 from .._support.numpy_hooks import MASKED, NumPyScalar
 from ..engine import Value
 from . import entries
@@ -83,8 +83,8 @@ class ValueArray(np.ndarray[Any, Any]):
         return iter(self.flat) if self.ndim == 1 else super().__iter__()
 
     def __contains__(self, item: Any) -> bool:
-        if isinstance(item, Value):  # by identity, as in a list
-            return any(x is item for x in self.flat)
+        if isinstance(item, Value) and not stands_for_float(item):  # as in a list
+            return any(isinstance(x, Value) and x == item for x in self.flat)
         return bool(np.any(self == item))
 
     def __bool__(self) -> bool:

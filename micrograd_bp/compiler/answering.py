@@ -10,7 +10,7 @@ import numpy as np
 
 from .._support import hooks
 from ..transforms.blocks import spans
-from ..transforms.cut_off import is_marked, marked
+from ..transforms.derivatives import Point
 from .call_path import Path
 from .runners import Answer, Job
 from .tracing.arguments import Parts
@@ -30,9 +30,10 @@ class Plan(NamedTuple):
     by_columns: bool = False  # a Jacobian is left to calls of a jvp
 
 
-def traced(derivative: Any, point: Any, given: list[Any], args: Any, named: Any) -> Any:
+def traced(derivative: Any, fn: Any, trees: Any, given: list[Any], args: Any, named: Any) -> Any:
     """A `Call`'s start."""
-    outcome = derivative.run(point._replace(blocks=given, rest=args, kwargs=named), True)
+    derivative = derivative.of(fn)
+    outcome = derivative.run(Point(given, trees, args, named), True)
     values, job = outcome.outputs, derivative.job
     loops: Any = getattr(hooks.recorder(), "loops", None)
     inputs, outputs = (sum(x.size for x in xs) for xs in (given, values))
@@ -59,7 +60,7 @@ def job_for(path: Path, job: str) -> Job:
 
 
 def blocks_of(path: Path, answer: Answer, job: str, wrt: list[Any], parts: Parts) -> Any:
-    """An answer as `Derivative.assemble` takes it."""
+    """An answer as `Derivative.assemble` takes it, and the Values that it depends on."""
     _, tree, count, rows, _ = path.shape.note
     results, aux, used = path.floats(answer)
     if not rows or job == "evaluate":
@@ -74,9 +75,8 @@ def blocks_of(path: Path, answer: Answer, job: str, wrt: list[Any], parts: Parts
             for y, down in spans(list(map(np.asarray, results)))
             for x, across in spans(wrt)
         ]
-    if path.captured or parts.values:
-        slopes = list(map(marked, slopes))
-    return tree, results[:count], slopes, aux
+    held = list(dict.fromkeys([*parts.values, *path.captured])) if parts.values else path.captured
+    return tree, results[:count], slopes, aux, held
 
 
 def by_columns(as_blocks: Callable[[Any, Any], Any], jacobian: Any, point: Any) -> Any:
@@ -95,10 +95,10 @@ def by_columns(as_blocks: Callable[[Any, Any], Any], jacobian: Any, point: Any) 
                 return None
             direction[k] = 0.0
             columns.append(found[2])
-    tree, values, moves, aux = found
+    tree, values, _, aux, held = found
     slopes = [
         np.stack([column[k] for column in columns], -1)[..., part].reshape(np.shape(y) + x.shape)
         for k, y in enumerate(values)
         for x, part in spans(zeros)
     ]
-    return tree, values, list(map(marked, slopes)) if is_marked(moves[0]) else slopes, aux
+    return tree, values, slopes, aux, held

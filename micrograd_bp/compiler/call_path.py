@@ -13,14 +13,15 @@ from .. import ops
 from .._support.borrowing import no_collection
 from .._support.tables import Array, span
 from ..arrays import as_array
+from ..captured.nodes import Place
 from ..engine import Value, make_node
+from ..transforms.floats import doubt_of
 from . import runners
 from .runners import Answer, InLoops, OnTape
 from .tracing.arguments import Form, Parts, is_long, rebuild
 from .tracing.call import Call
 from .tracing.faithful import trace_faithfully
 from .tracing.loops.context import as_input
-from .tracing.places import Place
 
 Bound = tuple[Array, Sequence[Array]]  # every source's number, and the long arrays
 
@@ -33,9 +34,10 @@ class Path:
 
     @no_collection
     def __init__(self, call: Call, suspects: Collection[Place]) -> None:
-        trace, self.mode, self.shape, self.watch, reach = trace_faithfully(
+        trace, self.mode, self.shape, self.guards, reach = trace_faithfully(
             call, runners.evaluate, suspects
         )
+        self.doubt, self.is_checked = doubt_of(reach), False  # whether it does as on floats
         self._held = call.held(reach)
         self._aliases = self._held.among(call.parts.values)
         self.captured, self.guard_lines = trace.captured, trace.guard_lines

@@ -14,15 +14,15 @@ import numpy as np
 
 from .._support import hooks
 from .._support.user_lines import describe, user_depth
-from ..transforms.cut_off import marked
+from ..transforms.floats import Doubt
 from ..transforms.nests import LEAF
 from .answering import KIN, Plan, blocks_of, by_columns, job_for, traced
 from .call_path import Bound, Path
+from .guards.selection import named
 from .native import available
 from .runners import Answer, InLoops
 from .tracing.arguments import Parts
 from .tracing.call import Call
-from .tracing.places import names_of
 
 MAX_PATHS = 64
 _HITS_PER_TRACE = 10  # a trace costs about as much as this many eager calls
@@ -44,6 +44,8 @@ def jit(fn: Callable[..., Any]) -> Jitted:
 
 
 class Jitted:
+    __slots__ = ("__dict__", "__weakref__", "_lock", "_paths", "_strain", "traces")
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn, updated=())
         self.traces: list[str] = []
@@ -83,15 +85,15 @@ class Jitted:
         if not hooks.recorder() and not hooks.building_graph.get():
             parts = Parts()
             form = parts.form((args, kwargs))
-            if found := self._run(form, "", [], form, parts, self._plainly):
+            key: Any = form
+            if hooks.building_graph.get() is not None:  # where `==` may go by the numbers
+                key = form, *map(hooks.stands_for_float, parts.values)
+            if found := self._run(key, "", (), [], form, parts, _plainly):
                 path, bound, answer = found
                 # An inf or a NaN is left to the eager graph, in which backward can name its cause.
                 if isinstance(path.runner, InLoops) or np.isfinite(answer[0]).all():
                     return path.result(self._name, list(parts.values), bound, answer)
         return self._fn(*args, **kwargs)
-
-    def _plainly(self, _: Any, args: Any, kwargs: Any) -> Any:
-        return [], Plan(("",), None, 0, 0), self._fn(*args, **kwargs)
 
     def as_before(self, derivative: Any, x: Any, *rest: Any) -> Any:
         """An optimizer's call, at an array like the last: `on_floats` with nothing to work out.
@@ -104,7 +106,9 @@ class Jitted:
         path, parts, job = entry[2], Parts() if rest else _NO_PARTS, derivative.job
         if path.usual != (derivative.key[1:], x.shape, *map(parts.form, rest)):
             return None
-        if job not in path.shape.note.jobs or not path.watch.holds():
+        if job not in path.shape.note.jobs or not path.guards.holds():
+            return None
+        if path.captured and not derivative.wants_floats():
             return None
         bound = path.bind([x], parts)
         answer = path.runner.run(*bound, job_for(path, job)) if bound else 0
@@ -112,38 +116,40 @@ class Jitted:
             return None
         self._strain = self._strain and max(0.0, self._strain - 1 / _HITS_PER_TRACE)
         if "grad" not in job or not path.shape.note.rows:
-            return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts))
+            return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts)[:4])
         slope = answer[0][1:] if x.ndim == 1 else answer[0][1:].reshape(x.shape)
-        slope = marked(slope) if path.captured else slope
         return slope if job == "grad" else (answer[0].item(0), slope)
 
-    def on_floats(self, derivative: Any, point: Any) -> Any:
-        """The hook of `derivatives`: its answer, with no Value made; None to run eagerly."""
-        found = self._as_blocks(derivative, point)
-        return found and derivative.assemble(point.trees, *found)
-
-    def _as_blocks(self, derivative: Any, point: Any) -> Any:
+    def on_floats(self, derivative: Any, point: Any, check: bool = True) -> Any:
+        """The hook of `derivatives`: its blocks, with no Value made; None to run eagerly."""
         blocks, trees, rest, kwargs = point
         parts, form, job = _NO_PARTS, _NOTHING_ELSE, derivative.job
         if kwargs or len(rest) > 1:
             parts = Parts()
             form = parts.form((rest, kwargs))
 
-        start = functools.partial(traced, derivative, point)
+        start = functools.partial(traced, derivative)
         key = KIN.get(job, job), derivative.key[1:], trees, form, *[x.shape for x in blocks]
-        found = self._run(key, job, blocks, form, parts, start)
+        found = self._run(key, job, trees, blocks, form, parts, start)
         if not found:
             return None
         path, _, answer = found
+        if path.doubt and isinstance(path.runner, InLoops):  # the plain run had no numbers to check
+            if check and not path.is_checked:
+                derivative.check_on_floats(point, None, False, jit)
+                path.is_checked = True
+        elif path.doubt is Doubt.ALWAYS and not np.isfinite(answer[0]).all():
+            return None  # floats might skip this NaN, or raise an error that is caught
         if path.shape.note.by_columns:
-            return by_columns(self._as_blocks, derivative, point)
+            return by_columns(self.on_floats, derivative, point)
         plain = derivative.is_usual and not kwargs and not parts.values
+        plain = plain and (path.doubt is not Doubt.ALWAYS or path.is_checked)
         if plain and trees == (LEAF,) and blocks[0].ndim:
             path.usual = derivative.key[1:], blocks[0].shape, *map(Parts().form, rest[1:])
         return blocks_of(path, answer, job, blocks, parts)
 
     def _run(
-        self, key: Any, job: str, blocks: list[Any], form: Any, parts: Parts, start: Any
+        self, key: Any, job: str, trees: Any, blocks: Any, form: Any, parts: Parts, start: Any
     ) -> tuple[Path, Bound, Answer] | None:
         """The path for this call, its sources and its answer; None to run eagerly."""
         if self._strain > MAX_PATHS:
@@ -157,8 +163,8 @@ class Jitted:
                 continue
             if parts.values and not path.suits(parts.values):
                 continue
-            if not path.watch.holds():
-                stale = stale or path.watch
+            if not path.guards.holds():
+                stale = stale or path.guards
                 continue
             if (bound := path.bind(blocks, parts)) is None:
                 reason = "new data, which goes through a step that needs its real numbers"
@@ -178,12 +184,11 @@ class Jitted:
             return None
         changes = stale.changes() if stale else []
         if stale and furthest < 0:
-            reason = f"{names_of(changes) or 'something that it captures'} has changed"
+            reason = f"{named(changes) or 'something that it captures'} has changed"
+        call = Call(self._fn, start, trees, blocks, form, parts)
+        path = Path(call, changes + stale.unread if stale else [])
         with self._lock:
-            call = Call(self._fn, start, blocks, form, parts)
-            path = self._keep(
-                code, key, Path(call, changes + stale.unread if stale else []), reason
-            )
+            self._keep(code, key, path, reason)
         bound = path.bind(blocks, parts)
         assert bound
         answer = path.runner.run(*bound, job_for(path, job))
@@ -197,12 +202,12 @@ class Jitted:
             warnings.warn(message, RuntimeWarning, stacklevel=user_depth())
         return None
 
-    def _keep(self, code: int, key: Any, path: Path, reason: str) -> Path:
+    def _keep(self, code: int, key: Any, path: Path, reason: str) -> None:
         self.traces.append(reason)
         self._strain += 1
         others = list(self._paths)
         # A few stale paths serve a flag that goes to and fro. More would keep old data alive.
-        stale = [id(entry) for entry in others if not entry[2].watch.holds()][_MOST_STALE:]
+        stale = [id(entry) for entry in others if not entry[2].guards.holds()][_MOST_STALE:]
         others = [entry for entry in others if id(entry) not in stale]
         self._paths = ((code, key, path), *others[: MAX_PATHS - 1])
         if self._strain > MAX_PATHS >= self._strain - 1:
@@ -214,7 +219,10 @@ class Jitted:
                 RuntimeWarning,
                 stacklevel=user_depth(),
             )
-        return path
+
+
+def _plainly(fn: Any, trees: Any, blocks: Any, args: Any, kwargs: Any) -> Any:
+    return [], Plan(("",), None, 0, 0), fn(*args, **kwargs)
 
 
 def _fingerprint(bound: Bound) -> bytes:

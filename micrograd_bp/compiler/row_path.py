@@ -12,6 +12,7 @@ from .._support.borrowing import no_collection
 from .._support.errors import TraceError
 from .._support.tables import Array
 from .._support.user_lines import defined_at
+from ..captured.copying import Originals
 from ..engine import Value
 from . import runners
 from .ir.derivatives import adjoints
@@ -32,13 +33,13 @@ class _Row:
 
     def __init__(self, fn: RowFunction, params: Sequence[Value], x: Array, t: Array) -> None:
         self.fn, self.params, self.cells = fn, params, (x.tolist(), t.tolist())
-        self.roots = [*getattr(fn, "args", ()), fn]
+        self.roots, self.passed = [*getattr(fn, "args", ()), fn], list[Any]()
         self.line = defined_at(self.roots[0])
 
-    def run(self, mode: Mode, reach: Any, plain: bool) -> Run:
+    def run(self, mode: Mode, copy: Originals, plain: bool) -> Run:
         x, t = ([Value(number) for number in cells] for cells in self.cells)
         known = [*x, *t, *self.params]
-        return Run(known, partial(self.fn, x, t), len(known))
+        return Run(known, partial(copy(self.fn), x, t), len(known))
 
 
 class RowPath:
@@ -51,9 +52,7 @@ class RowPath:
         self.X, self.Y = X, Y
         self.inputs, self.params = X.shape[1] + Y.shape[1], len(params)
         found = trace_faithfully(_Row(fn, params, X[row], Y[row]), runners.evaluate, suspects)
-        self.trace, self.watch = found.trace, found.watch
-        # Whether the watch sees all that it depends on. Code could read a file, or the environment.
-        self.is_closed = not (found.reach.has_code or found.reach.foreign or found.reach.large)
+        self.trace, self.guards = found.trace, found.guards
         self.has_loops = self.trace.inputs is not None
         if params and any(value._inputs for value in self.trace.captured):
             raise TraceError(

@@ -11,7 +11,7 @@ import numpy as np
 from .._support.errors import DivergenceError
 from .._support.tables import Array
 from .._support.updates import State
-from ..compiler.tracing.reachable import Reach
+from ..captured.reach import Reach
 from ..engine import Value
 from ..optim import Optimizer, commit
 from .rows import Rows
@@ -41,7 +41,7 @@ def parameters(model: Any, optimizer: Any) -> list[Value]:
     if type(optimizer).__module__.startswith("torch."):
         raise TypeError("a PyTorch optimizer moves tensors, not Values. Use bp.SGD or bp.Adam")
     known = model.parameters() if hasattr(model, "parameters") else []
-    held = (value for value in Reach(optimizer, whole=True).values if not value._inputs)
+    held = (value for value in Reach(optimizer).values if not value._inputs)
     return list(dict.fromkeys([*known, *held]))
 
 

@@ -12,8 +12,8 @@ from .._support.borrowing import no_collection
 from .._support.scalars import is_number
 from .._support.tables import Array
 from .._support.user_lines import user_depth
-from ..compiler.tracing.reachable import Reach
-from ..compiler.tracing.side_effects import Snapshot
+from ..captured.copying import harmlessly
+from ..captured.reach import Reach
 from ..engine import Value, topological
 from ..functions import as_list, as_value
 from ..losses import Loss, name_of, resolve
@@ -110,7 +110,7 @@ def _widths(model: Any) -> tuple[int | None, int | None]:
 
 def _probe(model: Any, row: Array) -> tuple[list[Value], list[Value]]:
     x = [Value(cell) for cell in row.tolist()]
-    return x, Snapshot(model).harmlessly(lambda: outputs_of(model, list(x)))
+    return x, harmlessly(Reach(model), lambda copy: outputs_of(copy(model), list(x)))
 
 
 def _has_one_input(model: Any, cells: Array) -> bool:

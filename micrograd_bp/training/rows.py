@@ -51,19 +51,19 @@ class Rows:
         self._suspects: list[Any] = []
 
     def forget(self, params: Sequence[Value]) -> None:
-        """Anything may have changed. Only a path through none of the user's code can be kept."""
+        """Anything may have changed, the list of parameters too."""
         same = len(params) == len(self.params) and all(map(is_, params, self.params))
-        self.params, self.paths = params, [path for path in self.paths if same and path.is_closed]
+        self.params, self.paths = params, self.paths if same else []
         self.refresh()
 
     def refresh(self) -> None:
         """Drop the paths that a change has outdated. The others read their Values again."""
         for path in self.paths[:]:
-            if path.watch.holds():
+            if path.guards.holds():
                 path.reread()
             else:
                 self.paths.remove(path)
-                self._suspects = path.watch.changes() + path.watch.unread
+                self._suspects = path.guards.changes() + path.guards.unread
 
     def only_path(self, theta: Array, row: int) -> RowPath | None:
         """The path that every row so far has taken, if there is one and it is on a tape."""

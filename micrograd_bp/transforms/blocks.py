@@ -8,8 +8,9 @@ import numpy as np
 
 from .._support.hooks import Long
 from .._support.operators import operand
+from .._support.scalars import to_float
 from ..engine import Value
-from ..functions import array, as_value
+from ..functions import array
 from .nests import Tree, is_scalar, join, split
 
 
@@ -93,8 +94,12 @@ def bare(block: Any) -> Any:
     return block if isinstance(block, float) or block.ndim else block.item()
 
 
-def numbers_of(block: Any) -> Any:
-    return np.array([as_value(y)._data for y in block.flat]).reshape(block.shape)
+def numbers_of(x: Any) -> Any:
+    block = np.asarray(x)
+    if block.dtype != object:
+        return np.asarray(block, float)
+    numbers = (y._data if isinstance(y, Value) else to_float(y) for y in block.flat)
+    return np.fromiter(numbers, float, block.size).reshape(block.shape)
 
 
 def without_values(aux: Any) -> Any:

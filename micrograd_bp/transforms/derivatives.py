@@ -1,25 +1,28 @@
 """`grad` and its kin. Their arguments and results are nests of numbers and arrays.
 
-Floats and arrays come back. When x holds Values, or the call is inside another derivative or a
-trace, the derivative is itself built as a graph and Values come back, so these nest to any order.
+Floats and arrays come back, unless the result depends on Values: x or the function holds some, or
+the call is inside another derivative or a trace. Then Values come back, so these nest to any order.
 No `.grad` is changed.
 """
 
 from __future__ import annotations
 
-import weakref
+import copy
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._support.borrowing import within
-from .._support.hooks import Long, Traced, building_graph, recorder
+from .._support.hooks import ARGUMENT, Leaves, Long, Traced, building_graph, leaf_rule, recorder
 from .._support.operators import operand
 from ..arrays.refusals import explained
 from ..engine import Value, apply
 from ..functions import array
 from ..ops import OPS
+from . import floats
 from .blocks import (
     as_block,
     as_outputs,
@@ -31,8 +34,8 @@ from .blocks import (
     stacked,
     without_values,
 )
-from .cut_off import marked
-from .nests import LEAF, Tree, is_row, join, like, split
+from .deferred import deferred
+from .nests import LEAF, Tree, is_row, join, kinds_of, like, split, with_kinds
 from .sweeps import Sweeps
 
 Function = Callable[..., Any]
@@ -40,8 +43,10 @@ Argnums = int | Sequence[int]
 
 
 def evaluate(fn: Function) -> Function:
-    """`fn` as a function from numbers to numbers."""
-    return Derivative(fn, "evaluate")
+    """`fn` as a function from numbers to numbers, even if it holds Values, as a model does."""
+    derivative = copy.copy(fn) if type(fn) is Derivative else Derivative(fn, "evaluate")
+    derivative.gives_floats = True
+    return derivative
 
 
 def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -96,10 +101,13 @@ class Outcome(NamedTuple):
     outputs: list[Any]
     tree: Tree
     aux: Any
-    others: list[weakref.ref[Value]]  # the other leaves that its derivatives came across
+    leaves: Leaves  # the rule of those that the function made
+    held: list[Value]  # the other leaves that its derivatives came across
 
 
 class Derivative:
+    gives_floats = False
+
     def __init__(self, fn: Function, job: str, argnums: Argnums = 0, has_aux: bool = False) -> None:
         self.__wrapped__, self.job, self.has_aux = fn, job, bool(has_aux)
         self.single = not isinstance(argnums, Sequence)
@@ -126,6 +134,14 @@ class Derivative:
     def __repr__(self) -> str:
         return f"<{self.job} of {self.__wrapped__!r}>"
 
+    def of(self, fn: Function) -> Derivative:
+        """The same nest of derivatives, with `fn` at the bottom."""
+        inner = self.__wrapped__
+        argnums = self.argnums[0] if self.single else self.argnums
+        return Derivative(
+            inner.of(fn) if type(inner) is Derivative else fn, self.job, argnums, self.has_aux
+        )
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         nested = building_graph.get() is not None or recorder() is not None
         if self.is_usual and not nested and args and not kwargs:
@@ -139,20 +155,52 @@ class Derivative:
                 and block.dtype == object
                 and any(map(_is_varying, block.flat))
             )
-        if self.jitted and not nested:
-            answer = self.jitted.on_floats(self, point)
-            if answer is not None:
-                return answer
-        outcome = self.run(point, nested)
-        values, slopes, aux = outcome.outputs, self.slopes(outcome, nested), outcome.aux
-        tree = outcome.tree
-        if not nested:
-            leaves = outcome.others
+        outcome, found = None, not nested and self.jitted and self.jitted.on_floats(self, point)
+        if found:
+            tree, values, slopes, aux, held = found
+        else:
+            outcome = self.run(point, nested)
+            tree, values, aux, held = outcome.tree, outcome.outputs, outcome.aux, outcome.held
+            slopes = self.slopes(outcome, nested)
+            if nested:
+                return self.assemble(point.trees, tree, values, slopes, aux)
             values, aux = list(map(numbers_of, values)), without_values(aux)
-            del outcome  # the leaves that outlive the graph are those that the function holds
-            if any(leaf() is not None for leaf in leaves):
-                slopes = list(map(marked, slopes))
+        if held and not self.wants_floats():
+            values, slopes, aux = self._as_values(point, outcome, held, values, slopes, aux)
         return self.assemble(point.trees, tree, values, slopes, aux)
+
+    def wants_floats(self) -> bool:
+        """SciPy's optimizers can take nothing else."""
+        caller: Any = sys._getframe(1)
+        while (module := caller.f_globals.get("__name__", "")).startswith("micrograd_bp."):
+            caller = caller.f_back
+        return self.gives_floats or module.startswith("scipy.")
+
+    def _as_values(
+        self, point: Point, kept: Outcome | None, held: Any, values: Any, slopes: Any, aux: Any
+    ) -> tuple[list[Any], list[Any], Any]:
+        point = point._replace(blocks=[x.copy() for x in point.blocks])
+        extras, nest = split(aux)
+        varying = [] if kept else [k for k, x in enumerate(extras) if _holds_floats(x)]
+        wanted = len(values) if self.job in ("value_and_grad", "jvp") else 0
+
+        def as_graph() -> list[Any]:
+            try:
+                outcome = kept or self.run(point, True)
+                found = self.slopes(outcome, True)
+            except NotImplementedError:  # a compiled call within it has no second derivative
+                found = self.slopes(outcome := self.run(point, True), True)
+            others = split(outcome.aux)[0]
+            return [*outcome.outputs[:wanted], *found, *(others[k] for k in varying)]
+
+        blocks = [*values[:wanted], *slopes, *(extras[k] for k in varying)]
+        name = f"{self.job} {getattr(self.__wrapped__, '__name__', 'f')}"
+        parts = iter(deferred(name, blocks, held, as_graph))
+        values = [next(parts) for _ in range(wanted)] or values
+        slopes = [next(parts) for _ in slopes]
+        for k in varying:
+            extras[k] = bare(next(parts))
+        return values, slopes, kept.aux if kept else join(nest, extras)
 
     def _point(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Point:
         if not args and "x" in kwargs:
@@ -174,28 +222,51 @@ class Derivative:
             rest[k] = None
         return Point(blocks, tuple(trees), tuple(rest), kwargs)
 
-    @explained
     def run(self, point: Point, nested: bool) -> Outcome:
-        blocks, trees, args = point.blocks, point.trees, list(point.rest)
-        tangents: list[Any] = []
+        outcome, trace = self._run(point, nested), recorder()
+        if type(self.__wrapped__) is not Derivative and not (
+            trace and (trace.loops or not trace.is_plain)
+        ):
+            found = [numbers_of(y).ravel() for y in outcome.outputs]
+            self.check_on_floats(point, np.concatenate(found or [[]]), outcome.leaves.met_nan)
+        return outcome
+
+    @explained
+    def _run(self, point: Point, nested: bool) -> Outcome:
+        blocks, tangents = self._primals(point), list[Any]()
         if self.job == "jvp":
-            trees, args = trees[: len(trees) // 2], args[: len(args) // 2]
-            blocks, tangents = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+            tangents = point.blocks[len(blocks) :]
             for x, v in zip(blocks, tangents, strict=True):
                 if x.shape != v.shape:
                     raise ValueError(f"a primal has shape {x.shape}, but its tangent has {v.shape}")
         wrt = [_fresh(block, nested) for block in blocks]
         # The function gets copies, which it may change.
-        leaves = iter([x.copy() if x.ndim else x[()] for x in wrt])
-        for k, tree in zip(self.argnums, trees, strict=False):
+        args = self._arguments(point, [x.copy() if x.ndim else x[()] for x in wrt])
+        rule = leaf_rule.get()
+        leaves = rule if type(rule) is Leaves else Leaves("")
+        call = partial(self.__wrapped__, *args, **point.kwargs)
+        outputs, tree, aux = self._results(
+            within(building_graph, nested, partial(within, leaf_rule, leaves, call))
+        )
+        return Outcome(wrt, tangents, outputs, tree, aux, leaves, [])
+
+    def _primals(self, point: Point) -> list[Any]:
+        return point.blocks[: len(point.blocks) // 2] if self.job == "jvp" else point.blocks
+
+    def _arguments(self, point: Point, blocks: list[Any]) -> list[Any]:
+        leaves, args = iter(blocks), list(point.rest)
+        args = args[: len(args) // 2] if self.job == "jvp" else args
+        for k, tree in zip(self.argnums[: len(args)], point.trees, strict=False):
             args[k] = join(tree, leaves)
-        fn, aux = self.__wrapped__, None
-        result = within(building_graph, nested, lambda: fn(*args, **point.kwargs))
+        return args
+
+    def _results(self, result: Any) -> tuple[list[Any], Tree, Any]:
+        aux = None
         if self.has_aux:
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise TypeError(f"has_aux needs a pair (result, aux), got {type(result).__name__}")
             result, aux = result
-        outputs, tree = as_outputs(result, exact=type(fn) is Derivative)
+        outputs, tree = as_outputs(result, exact=type(self.__wrapped__) is Derivative)
         if "grad" in self.job:
             size = sum(y.size for y in outputs)
             if size != 1 or tree != LEAF:
@@ -204,7 +275,43 @@ class Derivative:
                     "use jacobian for several, or has_aux=True for a number and something else"
                 )
             outputs = [outputs[0].reshape(())]
-        return Outcome(wrt, tangents, outputs, tree, aux, [])
+        return outputs, tree, aux
+
+    def check_on_floats(
+        self, point: Point, found: Any, met_nan: bool, compiled: Any = None
+    ) -> None:
+        """`compiled` is `jit`, if the function is too large to run on Values."""
+        inner = self
+        while type(inner.__wrapped__) is Derivative:
+            inner = inner.__wrapped__
+        fn = self.jitted.__wrapped__ if self.jitted else inner.__wrapped__
+        others = [*point.rest, *point.kwargs.values(), *kinds_of(point.trees)]
+
+        def run(copied: Any, blocks: list[Any], as_values: bool) -> Any:
+            rest, trees = tuple(map(copied, point.rest)), with_kinds(point.trees, copied)
+            named = {name: copied(x) for name, x in point.kwargs.items()}
+            at = Point(blocks + point.blocks[len(blocks) :], trees, rest, named)
+            args = self._arguments(at, list(map(bare, blocks)))
+            if as_values:
+                argnums = self.argnums[: len(args)]
+                plain = Derivative(
+                    compiled(copied(fn)) if compiled else copied(fn),
+                    "evaluate",
+                    argnums,
+                    inner.has_aux,
+                )
+                at = plain._point(tuple(args), named)
+                answer = compiled and plain.jitted.on_floats(plain, at, check=False)
+                outputs = (
+                    answer[1] if answer else list(map(numbers_of, plain._run(at, False).outputs))
+                )
+            else:
+                result = copied(fn)(*args, **named)
+                outputs = [numbers_of(y) for y in split(result[0] if inner.has_aux else result)[0]]
+            return np.concatenate([np.ravel(y) for y in outputs])
+
+        blocks = [numbers_of(x) for x in self._primals(point)]
+        floats.check([fn, *others], run, blocks, found, met_nan)
 
     def goes_forward(self, outcome: Outcome) -> bool:
         """One sweep serves one input, or one output, so the fewer decide."""
@@ -248,7 +355,8 @@ class Derivative:
                 for x, stack in stacks
             ]
         if not nested:
-            outcome.others.extend(map(weakref.ref, sweeps.leaves.difference(ins)))
+            others = sweeps.leaves.difference(ins)
+            outcome.held.extend(leaf for leaf in others if leaf._rule is not outcome.leaves)
         return found
 
     def assemble(
@@ -279,4 +387,10 @@ def _fresh(block: Any, nested: bool) -> Any:
     if loops and (loops.used or isinstance(block, Long)):
         return loops.fresh(block)
     nodes = [apply(OPS["identity"], x) if nested else Value(x) for x in block.flat]
+    for node in () if nested else nodes:
+        node._rule = ARGUMENT
     return array(nodes).reshape(block.shape)
+
+
+def _holds_floats(x: Any) -> bool:
+    return type(x) is float or (type(x) is np.ndarray and x.dtype == float)

@@ -89,6 +89,16 @@ def _join(tree: Tree, leaves: Iterator[Any]) -> Any:
     return record
 
 
+def kinds_of(trees: Iterable[Tree]) -> list[Any]:
+    return [
+        kind for tree in trees if tree.children for kind in (tree.kind, *kinds_of(tree.children))
+    ]
+
+
+def with_kinds(trees: Iterable[Tree], new: Callable[[Any], Any]) -> tuple[Tree, ...]:
+    return tuple(Tree(new(x.kind), x.keys, with_kinds(x.children, new)) for x in trees)
+
+
 def paths(tree: Tree, above: str = "x") -> list[str]:
     """How Python would spell each leaf."""
     if tree.kind is None:

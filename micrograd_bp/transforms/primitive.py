@@ -112,11 +112,12 @@ class Primitive:
     def derivative(self, path: Sequence[int], xs: Sequence[Any]) -> Any:
         if len(path) == 1:
             return self.slopes(*xs)[path[0]]
-        from .derivatives import grad
+        from .derivatives import evaluate, grad
 
         *earlier, k = path
         slope = grad(lambda x: self.derivative(earlier, [*xs[:k], x, *xs[k + 1 :]]))
-        return slope(xs[k]) if any(isinstance(x, Value) for x in xs) else _aside(slope, xs[k])
+        is_nested = any(isinstance(x, Value) for x in xs)
+        return slope(xs[k]) if is_nested else _aside(evaluate(slope), xs[k])
 
 
 def _is_array(x: Any) -> bool:

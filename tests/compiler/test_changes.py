@@ -128,14 +128,14 @@ def test_a_change_within_a_large_array_is_seen(setup, cost, change, traces):
     assert len(f.traces) == max(traces, 1)
 
 
-def test_an_array_out_of_sight_is_never_partly_new():
+def test_an_array_that_only_eval_names():
     names = script(
-        "y = np.ones(30_000)\ndef fn(p): return np.sum(p * eval('y')) / eval('y').mean()"
+        "y = np.ones(30_000)\ndef fn(p): return np.sum(p * eval('y')) * eval('y').mean()"
     )
     slope = bp.grad(bp.jit(names["fn"]))
     assert slope(1.0) == 30_000
     names["y"][:] = 2
-    assert slope(1.0) == 30_000
+    assert slope(1.0) == 120_000
 
 
 def test_a_closure_and_a_flag_that_goes_to_and_fro():

@@ -133,5 +133,5 @@ def test_repeated_jitted_calls_equal_the_eager_graph(seed):
             net.zero_grad()
             loss(function(x), [0.5]).backward()
             grads = [p.grad for p in net.parameters()]
-            results.append([*grads, *bp.jacobian(function)(x).flat])
+            results.append([*grads, *bp.evaluate(bp.jacobian(function))(x).flat])
         assert_allclose(*results, rtol=1e-9, atol=1e-11)

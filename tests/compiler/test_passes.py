@@ -161,7 +161,7 @@ def test_random_programs_over_changing_calls(program, calls):
             y = function(leaves[:2], number)
             y.backward()
             results.append([y.data, *(leaf.grad for leaf in leaves)])
-        native = np.hstack(bp.value_and_grad(f)([a, b], number)).tolist()
+        native = np.hstack(bp.evaluate(bp.value_and_grad(f))([a, b], number)).tolist()
         scales = [abs(y.data), *gradient_scale(y, leaves)]
         for got in (results[0], native):
             for ours, eager, scale in zip(got, results[1], scales, strict=False):

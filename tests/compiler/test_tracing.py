@@ -59,12 +59,12 @@ def draws_from_its_own(x):
     return x[0] * RNG.normal()  # here
 
 
-def draws_from_a_new_generator(x):  # here
-    return x[0] * np.random.default_rng().normal()
+def draws_from_a_new_generator(x):
+    return x[0] * np.random.default_rng().normal()  # here
 
 
-def reads_the_clock(x):  # here
-    return x[0] * time.perf_counter()
+def reads_the_clock(x):
+    return x[0] * time.perf_counter()  # here
 
 
 def changes_an_argument(x):

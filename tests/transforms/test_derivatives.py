@@ -144,8 +144,8 @@ def test_threads_may_share_a_model():
     model = bp.MLP(2, [8, 1], activation="tanh", seed=0)
     points = np.random.default_rng(0).normal(size=(200, 2))
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(bp.grad(model), points))
-    assert_array_equal(found, [bp.grad(model)(x) for x in points])
+        found = list(pool.map(slope := bp.evaluate(bp.grad(model)), points))
+    assert_array_equal(found, [slope(x) for x in points])
     assert not any(p.grad for p in model.parameters())
 
 

@@ -1,7 +1,6 @@
 """Parameters as people hold them, the forward mode, and the plain loops. Each also under jit."""
 
 import dataclasses
-import pickle
 from collections import namedtuple
 
 import numpy as np
@@ -122,18 +121,6 @@ def test_gradcheck_names_the_entry_of_a_nest():
         lambda p: p["W"].sum() + p["W"][1, 2].detach() * p["b"], {"W": W, "b": 2.0}
     )
     assert not report and str(report).split("\n")[2].startswith("x['W'][1, 2] ")
-
-
-@compiled
-@pytest.mark.parametrize("x", [0.5, [0.5]])
-def test_a_derivative_that_is_cut_off_from_the_weights_warns(wrap, x):
-    model = bp.MLP(1, [3, 1], activation="tanh", seed=0)
-    slope = bp.grad(wrap(model))(x)
-    with pytest.warns(RuntimeWarning, match="came back as a float"):
-        (((slope[0] if x == [0.5] else slope) - 1) ** 2 + model(0.0) ** 2).backward()
-    (float(np.sum(slope)) + model(0.0)).backward()
-    assert type(pickle.loads(pickle.dumps(slope))) in (float, np.ndarray)
-    assert type(bp.grad(wrap(lambda x: V(2.0) * x))(1.0)) is float
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class Probe:
         return array(self.fn(x[()], *self.args))
 
     def _jacobian(self) -> Array:
-        return np.asarray(jacobian(self.fn)(self.point, *self.args))
+        return np.asarray(evaluate(jacobian(self.fn))(self.point, *self.args))
 
     def _value(self, point: Array) -> Array:
         return np.ravel(evaluate(self.fn)(point, *self.args))

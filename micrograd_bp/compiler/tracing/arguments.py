@@ -6,19 +6,15 @@ The *form* is what remains without the scalars: a hashable description, which ke
 from __future__ import annotations
 
 import dataclasses
-from array import array
-from collections import deque
-from collections.abc import Callable, Mapping, MappingView
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from ..._support.tables import PLAIN_ARRAYS
-from ..._support.user_lines import is_library
 from ...arrays import ValueArray
 from ...engine import Value
-from ...transforms.cut_off import Float, Float64, Floats
 from .loops.context import LONG
 from .loops.long_array import LongArray
 from .standin_arrays import Numbers
@@ -27,10 +23,8 @@ from .standins import LARGEST_INT, Number
 Form = tuple[Any, ...]
 
 _ATOMS = (str, bytes, int, float, complex, np.generic, range, type(None))
-_CODE = (type, FunctionType, BuiltinFunctionType, ModuleType)
 # A bool is part of the form, since no stand-in could pass `flag is True`.
 _NUMBERS = {float, np.bool_, np.float64, np.float32, np.float16}
-_MARKED: dict[type, type] = {Float: float, Float64: np.float64, Floats: np.ndarray}
 _ARRAYS = (*PLAIN_ARRAYS, Numbers, ValueArray)
 _WHOLE = {int, np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8}
 
@@ -62,7 +56,6 @@ class Parts:
         kind = type(item)
         if item is None:  # in the place of each argument to differentiate by
             return "atom", None, kind
-        kind = _MARKED.get(kind, kind)
         if kind in _NUMBERS or (kind in _WHOLE and -LARGEST_INT < item < LARGEST_INT):
             self.numbers.append(item)
             return "number", kind
@@ -115,7 +108,19 @@ class Parts:
             item.__closure__ or item.__defaults__ or item.__kwdefaults__
         ):
             return "object", Same(item, (item.__code__, id(item.__globals__)))  # a lambda made anew
-        return "object", Same(item), _snapshot(item, set())
+        if kind is MethodType:  # which is made anew at each look-up
+            return "object", Same(item, (id(item.__func__), id(item.__self__)))
+        return "object", Same(item)
+
+
+def translated(form: Any, new: Callable[[Any], Any]) -> Any:
+    """A form, or a tree, with `new` of each class and object in it."""
+    if isinstance(form, tuple) and form[:1] not in (("value",), ("number",)):
+        parts = [translated(part, new) for part in form]
+        return form._make(parts) if hasattr(form, "_make") else tuple(parts)
+    if isinstance(form, Same):
+        return form if (item := new(form.item)) is form.item else Same(item)
+    return new(form) if isinstance(form, type) else form
 
 
 def is_long(array: Any) -> bool:
@@ -175,41 +180,3 @@ def stand_in_array(items: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
         item.in_array = True
     cells = np.fromiter(items, object if traced else dtype, len(items)).reshape(shape)
     return cells.view(Numbers) if traced and dtype is not object else cells
-
-
-def _snapshot(item: Any, above: set[int]) -> Any:
-    """Everything about an object that could alter a trace. Its Values count by identity alone."""
-    kind = type(item)
-    if isinstance(item, Value):
-        return item
-    if isinstance(item, _ATOMS):
-        # As text, 0.0 is not −0.0, and NaN is NaN.
-        return kind, repr(item) if isinstance(item, (float, np.floating)) else item
-    if isinstance(item, _CODE) or id(item) in above:
-        return Same(item)
-    above = above | {id(item)}
-    if isinstance(item, MethodType):
-        inner: Any = item.__func__, item.__self__
-    elif isinstance(item, Mapping):
-        inner = (*item, *item.values())
-    elif isinstance(item, (list, tuple, set, frozenset, deque, MappingView, bytearray, array)):
-        inner = item
-    elif hasattr(item, "__array__"):
-        cells = np.asarray(item)
-        labels = [getattr(item, name, None) for name in ("index", "columns", "_mask")]
-        content = cells.flat if cells.dtype == object else [cells.tobytes()]
-        inner = (cells.shape, cells.dtype.str, *labels, *content)
-    else:
-        slots = [name for cls in kind.__mro__ for name in getattr(cls, "__slots__", ())]
-        members = {name: getattr(item, name, None) for name in slots}
-        for cls in () if is_library(kind.__module__) else kind.__mro__[-2::-1]:
-            members |= {name: x for name, x in vars(cls).items() if isinstance(x, _ATOMS)}
-        members |= getattr(item, "__dict__", {})
-        # With nothing of its own to show, an object may hold state that we cannot see.
-        bare = [] if slots or getattr(item, "__dict__", None) else [id(item)]
-        inner = (*bare, *members, *members.values()) if members else None
-    if inner is None:
-        return Same(item)
-    if set(map(type, inner)) == {Value}:
-        return kind, *inner
-    return kind, *(_snapshot(x, above) for x in inner)

@@ -13,18 +13,17 @@ import numpy as np
 from ..._support import hooks
 from ..._support.errors import TraceError
 from ..._support.user_lines import defined_at, describe, first_line_where, user_line
+from ...captured.copying import Originals
+from ...captured.reach import Reach
 from ...engine import Value
 from ...functions import array, as_value
-from .arguments import Form, Parts, is_long, rebuild, stand_in_array
-from .faithful import Mode, Run
+from .arguments import Form, Parts, is_long, rebuild, stand_in_array, translated
+from .faithful import CHANGED, Mode, Run
 from .loops.long_array import LongArray
-from .reachable import Reach
 from .recorder import Observer
 from .standins import Number, pinned
 
-Start = Callable[[list[Any], Any, Any], tuple[list[Any], Any, Any]]
-
-_CHANGED = "compiled code cannot repeat changing an argument. Change a copy, and return that"
+Start = Callable[[Any, Any, list[Any], Any, Any], tuple[list[Any], Any, Any]]
 
 
 class Result(NamedTuple):
@@ -57,32 +56,42 @@ class Held:
 class Call:
     """A `faithful.Program`. `blocks` are arrays of numbers that the function gets as Values.
 
-    `start(blocks, args, kwargs)` gives blocks, a note that is only compared, and any result.
+    `start(fn, trees, blocks, args, kwargs)` gives blocks, a note that is only compared, and any
+    result. The `trees` are the nests of the blocks.
     """
 
-    def __init__(self, fn: Any, start: Start, blocks: list[Any], form: Form, parts: Parts) -> None:
+    def __init__(
+        self, fn: Any, start: Start, trees: Any, blocks: list[Any], form: Form, parts: Parts
+    ) -> None:
         if any(isinstance(item, Iterator) for item in parts.objects):
             problem = "a trace would use up an argument that is an iterator. Pass a list"
             raise TraceError(describe(user_line(), problem))
         self.start, self.blocks, self.form, self.parts = start, blocks, form, parts
-        self.roots, self.line = [fn, *parts.objects], defined_at(fn)
+        self.trees, self.passed, self.line = trees, parts.objects, defined_at(fn)
+        found: dict[int, Any] = {}  # the objects among the arguments, and the classes
+        translated((form, trees), lambda x: found.setdefault(id(x), x))
+        self.roots = [fn, *found.values(), *set(map(type, parts.values)) - {Value}]
         self.has_numbers = bool(parts.numbers or parts.arrays)
         self.long_blocks = sum(x.size for x in blocks if is_long(x))
         self.long_data = sum(x.size for x in parts.arrays)
         self.shape: Any = None
+        self._held: Held | None = None
 
     def held(self, reach: Reach) -> Held:
-        return Held(reach.values if self.parts.values else ())
+        """As of the first run, which may go on to store an argument."""
+        self._held = self._held or Held(reach.values if self.parts.values else ())
+        return self._held
 
-    def run(self, mode: Mode, reach: Reach, plain: bool) -> Run:
-        parts = self.parts
+    def run(self, mode: Mode, copy: Originals, plain: bool) -> Run:
+        parts, form = self.parts, translated(self.form, copy)
+        begin = partial(self.start, copy(self.roots[0]), translated(self.trees, copy))
         short = [x for x in self.blocks if not (mode.long_blocks and is_long(x))]
         entries = [Value(number) for x in short for number in x.ravel().tolist()]
         values, leaves, copies = list(parts.values), [], []
         if not plain:
             # New ones each time, so that an argument kept from the last run shows as captured.
             # One that the function also holds stays itself, since `is` could compare the two.
-            held = self.held(reach)
+            held = self.held(copy.reach)
             values = [v if v in held else _stand_in(v) for v in values]
             copies = [value for value in values if value not in parts.values]
             unrolled = parts.arrays if mode.data == "stand-ins" else []
@@ -98,20 +107,22 @@ class Call:
                 else array(list(islice(cells, x.size))).reshape(x.shape)
                 for x in self.blocks
             ]
-            args, kwargs = self._arguments(values, leaves, mode, plain)
+            args, kwargs = self._arguments(form, values, leaves, mode, plain)
             changed = _watch(args, kwargs)
             try:
-                result = self.start(blocks, args, kwargs)
+                result = begin(blocks, args, kwargs)
                 if changed() or any(v.grad is not _UNREAD for v in copies):
-                    raise TraceError(describe(self._line_of_change(), _CHANGED))
+                    raise TraceError(describe(self._line_of_change(begin, form), CHANGED))
             finally:
                 for value in copies:  # the function may have stored a graph that holds them
                     value.grad = 0
-            return self._outputs(*result)
+            return self._outputs(copy, *result)
 
         return Run([*entries, *values, *leaves], start, len(entries) + len(values))
 
-    def _arguments(self, values: list[Value], leaves: list[Value], mode: Mode, plain: bool) -> Any:
+    def _arguments(
+        self, form: Form, values: list[Value], leaves: list[Value], mode: Mode, plain: bool
+    ) -> Any:
         given, nodes = iter(self.parts.numbers), iter(leaves)
 
         def number(kind: Any) -> Any:
@@ -130,20 +141,20 @@ class Call:
                 return x.copy()
             return stand_in_array([Number(next(cells), k) for k in x.flat], x.shape, x.dtype)
 
-        return rebuild(self.form, values, number, long)
+        return rebuild(form, values, number, long)
 
-    def _line_of_change(self) -> Any:
-        if self.parts.objects or self.blocks:  # an object is the caller's own, and has changed
+    def _line_of_change(self, begin: Any, form: Form) -> Any:
+        if self.blocks:
             return self.line
         values = list(map(_stand_in, self.parts.values))
-        args, kwargs = self._arguments(values, [], Mode(data="real"), True)
-        run = partial(Observer().run, lambda: self.start([], args, kwargs))
+        args, kwargs = self._arguments(form, values, [], Mode(data="real"), True)
+        run = partial(Observer().run, lambda: begin([], args, kwargs))
         return first_line_where(_watch(args, kwargs), run, self.line)
 
-    def _outputs(self, blocks: list[Any], note: Any, result: Any) -> list[Any]:
+    def _outputs(self, copy: Originals, blocks: list[Any], note: Any, result: Any) -> list[Any]:
         parts = Parts(keeps_long=False)
-        form = parts.form(result)
-        foreign = [x for x in parts.objects if not any(x is y for y in self.parts.objects)]
+        form, note = translated((parts.form(result), note), copy.original)
+        foreign = [x for x in parts.objects if not any(copy.original(x) is y for y in self.passed)]
         recorder = hooks.recorder()
         if foreign or (recorder and recorder.printed and _holds_text(form)):
             what = f"a {type(foreign[0]).__name__}" if foreign else "text made from a Value"
@@ -201,6 +212,8 @@ def _stand_in(value: Value) -> Value:
     copy = object.__new__(kind)
     Value.__init__(copy, value._data, label=value.label)
     copy.grad = _UNREAD
+    if hooks.stands_for_float(value):
+        copy._rule = hooks.ARGUMENT
     return copy
 
 
@@ -212,7 +225,7 @@ def _watch(*structure: Any) -> Callable[[], bool]:
         form = parts.form(structure)
         return (
             form,
-            list(parts.values),
+            list(map(id, parts.values)),
             [id(x) if type(x) is Number else repr(x) for x in parts.numbers],
             [x.tobytes() if isinstance(x, np.ndarray) else id(x) for x in parts.arrays],
         )

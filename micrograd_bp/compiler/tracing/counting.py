@@ -19,7 +19,6 @@ from ...engine import Value
 from ...ops import OPS
 from . import recorder
 from .loops.trace import Loops
-from .reachable import Reach
 from .recorder import COUNTED, Observer
 
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "power"}
@@ -32,17 +31,9 @@ class _NoVerdict(BaseException):
     """Not an Exception, which the program might catch."""
 
 
-def can_count(reach: Reach) -> bool:
-    """Not where a decorator's cache could keep a Value that has no graph."""
-    wrappers = (
-        x for x in reach.found if callable(x) and "__wrapped__" in getattr(x, "__dict__", ())
-    )
-    return all(type(x).__module__.startswith("micrograd_bp.") for x in wrappers)
-
-
 def refuse_if_too_long(start: Callable[[], Sequence[Any]], loops: bool, implicit: bool) -> None:
     counter = _Counter()
-    counter.loops = Loops(counter, (), [], None, implicit) if loops else None
+    counter.loops = Loops(counter, bool, [], None, implicit) if loops else None
     try:
         with suppress(Exception, _NoVerdict):  # the trace will meet a fault of the program's own
             within(hooks.active, counter, start)
@@ -53,6 +44,8 @@ def refuse_if_too_long(start: Callable[[], Sequence[Any]], loops: bool, implicit
 
 
 class _Counter(Observer):
+    is_plain = False
+
     def __init__(self) -> None:
         super().__init__()
         self.is_full = self.is_over = False

@@ -1,39 +1,41 @@
-"""A trace that is true to its program, or a TraceError. It observes runs, and reads no code.
+"""A trace that is true to its program, or a TraceError.
 
-The program is traced, and then run plainly. Where the two differ, a stand-in was found out, so it
-is traced again with fewer of them. What it changes, it must be able to do without.
+The program is traced on a copy of all that it can reach, and then run plainly on the real things.
+Where the two differ, a stand-in was found out, so it is traced again with fewer of them. What it
+changes, it must be able to do without.
 """
 
 from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
 from ..._support.errors import TraceError
-from ..._support.user_lines import Line, describe, first_line_where, raised_at
+from ..._support.user_lines import Line, describe, raised_at
+from ...captured import nodes
+from ...captured.copying import Originals, is_about_writing, is_alone
+from ...captured.nodes import CHEAP, Node, Place
+from ...captured.reach import Reach
 from ...engine import Value
-from .counting import can_count, refuse_if_too_long
+from ..guards import selection
+from ..guards.cache_guards import Guards
+from ..guards.trials import RANDOM, STATE, Drew, Trial, refuse_shared_opaque
+from .counting import refuse_if_too_long
 from .loops.context import SMALL, Evaluate
 from .loops.trace import Loops
-from .places import Place, names_of
 from .recorder import MAX_NODES, TOO_LONG, WRITE_A_LOOP, Lengthy, Observer, Recorder, Trace, Unfit
-from .side_effects import Snapshot, listening
-from .watch import Watch, can_change
+from .spies import Spy
 
-_RANDOM = (
-    "a random draw, or a reading of the clock, would be frozen into the compiled code: its graph "
-    "differs from one run to the next. Draw outside the function, and pass the numbers as arguments"
-)
-_STATE = (
-    "it keeps state{}, so its graph differs from one run to the next, which compiled code would "
-    "freeze. Take the state as an argument, and return the new one"
-)
+T = TypeVar("T")
+
+CHANGED = "compiled code cannot repeat changing an argument. Change a copy, and return that"
+_ATTEMPTS = 3
 
 
 class Mode(NamedTuple):
@@ -57,75 +59,138 @@ class Run(NamedTuple):
 
 class Program(Protocol):
     roots: list[Any]  # all that the user gave, besides numbers and Values
+    passed: list[Any]  # those of them that are arguments, which it must not change
     line: Line  # blamed where no other is
     has_numbers: bool
     long_data: int  # entries in long arguments
     long_blocks: int
     shape: Any  # all else that the latest run gave, besides its outputs
 
-    def run(self, mode: Mode, reach: Any, plain: bool) -> Run:
-        """In a `plain` run, its number arguments are the real ones."""
+    def run(self, mode: Mode, copy: Originals, plain: bool) -> Run:
+        """On `copy` of each root. In a `plain` run, its number arguments are the real ones."""
 
 
 class Faithful(NamedTuple):
     trace: Trace
     mode: Mode
     shape: Any
-    watch: Watch
-    reach: Any
+    guards: Guards
+    reach: Reach
+
+
+class _Record(NamedTuple):
+    trace: Trace
+    shape: Any
+    changes: list[Place]
+
+
+class _CopyDiffers(Exception):
+    """The program tells the copy from the real things, or finds a name that it does not spell."""
 
 
 def trace_faithfully(
     program: Program, evaluate: Evaluate, suspects: Collection[Place] = ()
 ) -> Faithful:
-    """Afterwards the program's side effects have happened once, or if this raises, not at all.
+    """Afterwards the program's side effects have happened once; after a TraceError, not at all.
 
-    `suspects` have changed since an earlier trace. If they prove unread, they are not watched.
+    `suspects` have changed since an earlier trace. If they prove unread, they are not guarded.
     """
-    before = Snapshot(*program.roots)
-    try:
-        return _Tracer(program, before, evaluate).settle(suspects)
-    except BaseException:
-        before.restore()
-        raise
+    whole, attempts = False, 0
+    while attempts < _ATTEMPTS:
+        tracer = _Tracer(program, Reach(*program.roots, whole=whole), evaluate, not attempts)
+        try:
+            found = tracer.settle(suspects)
+        except _CopyDiffers:
+            if whole:
+                tracer.refuse(RANDOM)
+            whole = True
+            continue
+        # The real run may have set things up, or another thread may have been at work.
+        if found.guards.holds() or not (changes := found.guards.changes()):
+            return found
+        suspects, attempts = [*suspects, *changes], attempts + 1
+    if own := [place for place in changes if not place.node.is_copied]:
+        tracer.refuse(STATE.format(selection.named(own, " in ")))
+    return found
 
 
 class _Tracer:
-    def __init__(self, program: Program, before: Snapshot, evaluate: Evaluate) -> None:
-        self.program, self.before, self.evaluate = program, before, evaluate
+    """If it is the `first`, one of its runs is on the real things."""
+
+    def __init__(self, program: Program, reach: Reach, evaluate: Evaluate, first: bool) -> None:
+        self.program, self.reach, self.evaluate = program, reach, evaluate
+        self.first, self.has_run, self.writable = first, not first, False
         self.mode, self.real, self.concrete = Mode(), set[Any](), False
         self.looped = self.lengthened = False  # in some run so far
         self.counted = False
         self.entries = self.passed = program.long_data + program.long_blocks
 
     def settle(self, suspects: Collection[Place]) -> Faithful:
-        program, now = self.program, self.before
-        if (iterators := now.iterators()) and not now.without(iterators, self._attempt):
-            self._refuse(_STATE.format(_named(iterators)))
-        trace, shape, changes = self._agreeing()
-        if changes:  # the first call may have set things up, so what counts is the next
-            first, now = trace, Snapshot(*program.roots)
-            trace, later = self._record(now)
-            if not _close(first.outputs, trace.outputs):
-                self._refuse(_STATE.format(_named(changes)))
-            changes, shape = later, program.shape
+        program, reach = self.program, self.reach
+        refuse_shared_opaque(reach, program.line)
+        record = self._agreeing()
+        trace, shape, changes = record
+        if selection.lie_within(reach, changes, program.passed):
+            self.refuse(CHANGED)
+        repeats = partial(self._repeats, record)
+        can_be_hidden = not self.first or all(map(selection.is_data, changes))
+        if changes and not (can_be_hidden and repeats(changes)):
+            if not self.first or not self._sets_up(trace):
+                self.refuse(STATE.format(selection.named(changes, " in ")))
+            self._agrees(record, Originals(reach))
+            return Faithful(trace, self.mode, shape, Guards(reach, [], []), reach)
+        unread = selection.unread(reach, changes, suspects, repeats)
+        untouched = self._untouched(record, unread)
+        guards = Guards(reach, unread, untouched)
+        if not self.has_run:
+            self._agrees(record, Originals(reach))
+        # Bulky data is copied only now, so a change to it while the trace was made must show.
+        could_change = not (reach.is_pure and is_alone())
+        if could_change and selection.bulky(reach, unread, untouched, 0) and not repeats(unread):
+            guards.expire()
+        return Faithful(trace, self.mode, shape, guards, reach)
 
-        def repeats() -> bool:
-            return self._record(now)[0][:2] == trace[:2] and program.shape == shape
+    def refuse(self, problem: str, line: Line | None = None) -> NoReturn:
+        raise TraceError(describe(line or self.program.line, problem))
 
-        def unread(places: list[Place]) -> bool:
-            return bool(now.without(places, repeats))
+    def _sets_up(self, trace: Trace) -> bool:
+        """Whether the next call gives the same, and needs nothing of what it changes in turn."""
+        trial = Trial(self.reach, self.writable)
+        try:
+            self._plain_run(None, trial)
+            roots = list(map(trial, self.program.roots))
+            later = _Tracer(_After(self.program, trial, roots), Reach(*roots), self.evaluate, False)
+            later.mode, later.real, later.concrete = self.mode, self.real, self.concrete
+            later.writable = self.writable
+            record = later._record()
+            same = _close(trace.outputs, record.trace.outputs)
+            return same and (not record.changes or later._repeats(record, record.changes))
+        except Exception:
+            return False
+        finally:
+            trial.discard()
 
-        if changes and not unread(changes):
-            self._refuse(_STATE.format(_named(changes)))
-        others = [place for place in suspects if place.can_be_hidden]
-        if others and unread(changes + others):
-            changes += others
-        large = [x for _, x in now.reach.large if can_change(x)]
-        if sum(x.size for x in large) > trace.work:  # or comparing costs little beside the tape
-            large = list(filter(can_change, now.arrays_read(repeats)))
-        watch = Watch(now, trace.captured, changes, large)
-        return Faithful(trace, self.mode, shape, watch, self.before.reach)
+    def _repeats(self, record: _Record, hidden: Iterable[Place], proxies: Any = None) -> bool:
+        """Whether it gives the same trace without knowing what is `hidden`."""
+        with suppress(Exception):
+            trial = Trial(self.reach, self.writable, hidden, proxies)
+            again = self._record(trial, listen=not proxies)
+            same = again.trace[:2] == record.trace[:2] and again.shape == record.shape
+            return same and not trial.needs_hidden and all(map(selection.is_private, hidden))
+        return False
+
+    def _untouched(self, record: _Record, unread: list[Place]) -> list[Node]:
+        """The bulky data that the program never uses, or hands only to loops."""
+        found = [] if self.writable else selection.bulky(self.reach, unread, [], record.trace.work)
+        for last in (False, False, True):
+            found = [node for node in found if not last or isinstance(node, nodes.Array)]
+            reads: dict[Node, list[bool]] = {node: [] for node in found}
+            spies = {node: partial(Spy, reads=reads[node]) for node in found}
+            same = not found or self._repeats(record, unread, spies)
+            found = [node for node in found if not reads[node]]
+            if same:
+                return found
+        return []
 
     def _modes(self) -> Iterator[Mode]:
         """From the most stand-ins to none, leaving out what would change nothing or not fit."""
@@ -163,163 +228,173 @@ class _Tracer:
                 tried.add(key)
                 yield mode
 
-    def _agreeing(self) -> tuple[Trace, Any, list[Place]]:
-        """A trace that agrees with the plain run, the shape of its result, and what it changed."""
-        program, before = self.program, self.before
+    def _agreeing(self) -> _Record:
+        """A trace that agrees with a plain run."""
+        program, reach = self.program, self.reach
         failures: list[Exception] = []
         for mode in self._modes():
             self.mode = mode
             try:
-                trace, changes = self._settled_record()
+                record = self._settled_record()
             except TraceError as refusal:
                 if failures and self.looped and str(refusal).endswith(TOO_LONG):
-                    raise _too_many_rows(
-                        failures[-1]
-                    ) from None  # what stopped the loop is the news
+                    # What stopped the loop is the news.
+                    raise _too_many_rows(failures[-1]) from None
                 raise
             except Exception as error:  # perhaps only because of a stand-in
                 failures.append(error)
-                trace = None
-            if trace is None:
-                if before.drew():
-                    self._refuse(_RANDOM, before.drew)
-                before.restore()
+                record = None
+            if record is None:
                 if not (self.looped and self.mode.loops):
-                    self._plain_run(None, set())  # which raises a fault of the program's own
-                    before.restore()
+                    self._raise_its_own_fault()
                 continue
-            shape, heard = program.shape, set[str]()
-            try:
-                agrees = self._plain_run(trace, heard) and shape == program.shape
-            except Unfit:
-                agrees = False
-            if agrees:
-                if "clock" in heard and not changes:
-                    agrees = self._record(before)[0][:2] == trace[:2]
-                if not agrees or "entropy" in heard:
-                    self._refuse(_RANDOM)
-                return trace, shape, changes
-            before.restore()
+            if self.has_run or record.changes:
+                if self._agrees(record, Trial(reach, self.writable)):
+                    return record
+            elif self._agrees(record, Originals(reach)):
+                self.has_run = True
+                return record
+            elif self._agrees(record, Trial(reach, self.writable)):
+                if not reach.changes():
+                    raise _CopyDiffers
+                self.has_run = True
+                return record
         if not failures:
-            self._refuse(_RANDOM)
+            changes = reach.changes()
+            self.refuse(STATE.format(selection.named(changes, " in ")) if changes else RANDOM)
         if self.looped and self.mode.loops:
             raise _too_many_rows(failures[-1])
         problem = f"this raises {failures[-1]!r} only in a trace. Move it out of the function"
         raise TraceError(describe(raised_at(failures[-1], program.line), problem)) from failures[-1]
 
-    def _settled_record(self) -> tuple[Trace, list[Place]]:
+    def _raise_its_own_fault(self) -> None:
+        trial = Trial(self.reach, self.writable)
+        try:
+            self._on(trial, partial(self._plain_run, None, trial))
+            return
+        except TraceError:
+            raise
+        except Exception:
+            pass
+        self._plain_run(None, Originals(self.reach))
+        raise _CopyDiffers
+
+    def _agrees(self, record: _Record, copy: Originals) -> bool:
+        run = partial(self._plain_run, record.trace, copy)
+        with suppress(Unfit):
+            agrees = self._on(copy, run) if isinstance(copy, Trial) else run()
+            return agrees and record.shape == self.program.shape
+        return False
+
+    def _settled_record(self) -> _Record:
         while True:
             concrete = self.concrete
             try:
-                trace, changes = self._record(self.before, stop_early=not self.counted)
+                record = self._record(listen=True, stop_early=not self.counted)
             except Lengthy:
-                trace = None
-            except Unfit:
-                if concrete == self.concrete:
+                record = None
+            except Exception as error:
+                if not self.writable and is_about_writing(error):
+                    self.writable = True
+                elif not isinstance(error, Unfit) or concrete == self.concrete:
                     raise
-                self.before.restore()
                 continue
-            if trace is None:
+            if record is None:
                 self._count()
-            elif trace.unconsumed:
-                self.real |= trace.unconsumed  # `is` must have looked at those
+            elif record.trace.unconsumed:
+                self.real |= record.trace.unconsumed  # `is` must have looked at those
             else:
-                return trace, changes
+                return record
 
     def _count(self) -> None:
-        before, mode, self.counted = self.before, self.mode, True
+        mode, self.counted, trial = self.mode, True, Trial(self.reach, self.writable)
         gc.collect(0)  # the trace that was broken off lies in cycles, and collection is paused
-        before.restore()
-        start = self.program.run(mode._replace(data="real"), before.reach, True).start
-        before.harmlessly(partial(refuse_if_too_long, start, mode.loops, mode.implicit))
+        start = self.program.run(mode._replace(data="real"), trial, True).start
+        self._on(trial, partial(refuse_if_too_long, start, mode.loops, mode.implicit))
 
-    def _attempt(self) -> bool:
-        with suppress(Exception):  # it will be met again
-            self._record(self.before)
-        return True
+    def _on(self, trial: Trial, run: Callable[[], T], listen: bool = False) -> T:
+        try:
+            return trial.run(run, self.program.line, listen)
+        except Drew:
+            pass
+        finally:
+            trial.discard()
+        again = Trial(self.reach, self.writable)
+        start = self.program.run(Mode("real", False), again, True).start
+        self.refuse(RANDOM, again.line_of_draw(partial(Observer().run, start), self.program.line))
 
-    def _recorded(
-        self, plain: bool, heard: set[str] | None = None, stop_early: bool = False
-    ) -> Recorder:
-        mode = self.mode
-        known, start, _ = self.program.run(mode, self.before.reach, plain)
+    def _record(
+        self, trial: Trial | None = None, listen: bool = False, stop_early: bool = False
+    ) -> _Record:
+        """What it stores is dropped before the trace ends, or the Values in that would count."""
+        copy = trial or Trial(self.reach, self.writable)
+        recorder, changes = self._on(
+            copy, lambda: (self._recorded(copy, False, stop_early), copy.changes()), listen
+        )
+        return _Record(recorder.finish(self.program.line), self.program.shape, changes)
+
+    def _recorded(self, copy: Originals, plain: bool, stop_early: bool = False) -> Recorder:
+        mode, reach = self.mode, self.reach
+        known, start, _ = self.program.run(mode, copy, plain)
         recorder = Recorder(known, None if mode.bools else self.real)
         recorder.stood_in = self.program.has_numbers and not mode.pinned
-        if stop_early and can_count(self.before.reach):
+        recorder.is_plain = plain
+        if stop_early and not reach.of(nodes.Cache):  # it could keep a Value that has no graph
             recorder.stop_early()
         if not mode.loops:
             recorder.record(start)
             return recorder
-        outer = {id(holder.target) for holder, _ in self.before.readings}
         evaluate = self.evaluate if self.concrete else None
-        large = [x for _, x in self.before.reach.large]
-        loops = recorder.loops = Loops(recorder, outer, large, evaluate, mode.implicit)
+        large = [node.target for node in reach.of(nodes.Array) if node.cost > CHEAP]
+        loops = recorder.loops = Loops(recorder, copy.owns, large, evaluate, mode.implicit)
         recorder.can_unroll = mode == Mode() and 0 < self.passed <= SMALL
         try:
-            recorder.record(start if heard is None else partial(listening, start, heard))
+            recorder.record(start)
         except Exception:
             if recorder.misfit is None or recorder.fault:
                 raise
         finally:
-            self.looped, self.lengthened = (
-                self.looped or loops.used,
-                self.lengthened or loops.lengthened,
-            )
+            self.looped |= loops.used
+            self.lengthened |= loops.lengthened
             self.entries = max(self.entries, loops.entries)
             self.concrete |= recorder.wants_numbers
         if recorder.misfit:
             raise recorder.misfit
         return recorder
 
-    def _record(self, snapshot: Snapshot, stop_early: bool = False) -> tuple[Trace, list[Place]]:
-        """A trace, and what it changed. That is undone first, or the Values in it would count."""
-        recorder = self._recorded(plain=False, stop_early=stop_early)
-        if snapshot.drew():
-            self._refuse(_RANDOM, snapshot.drew)
-        if changes := snapshot.changes():
-            snapshot.restore()
-        return recorder.finish(self.program.line), changes
-
-    def _plain_run(self, trace: Trace | None, heard: set[str]) -> bool:
+    def _plain_run(self, trace: Trace | None, copy: Originals) -> bool:
         """Whether it agrees with `trace`. Loops stay loops, and what goes into them is compared."""
         if trace and trace.inputs is not None:
-            return _close(
-                self._recorded(True, heard).finish(self.program.line).outputs, trace.outputs
-            )
+            return _close(self._recorded(copy, True).numbers, trace.outputs)
         mode = self.mode._replace(data="real", long_blocks=False)
-        observer, (known, start, values) = (
-            Observer(),
-            self.program.run(mode, self.before.reach, True),
-        )
-        has_code = self.before.reach.has_code
-        outputs = observer.run(partial(listening, start, heard) if has_code else start)
+        observer, (known, start, values) = Observer(), self.program.run(mode, copy, True)
+        outputs = observer.run(start)
         numbers = [y._data for y in outputs]
         if trace is None or trace.slopes is None:  # the same code ran twice, so all bits must agree
             return trace is not None and np.array_equal(numbers, trace.outputs, equal_nan=True)
         # Two branches can meet in value, as x × 2 and x × 3 do at 0.
-        captured = [] if self.before.changes() else trace.captured  # it may have made new leaves
-        slopes = [*trace.slopes[:values], *trace.slopes[len(trace.slopes) - len(captured) :]]
-        plain = observer.slopes(outputs, [*known[:values], *captured])
+        slopes = [*trace.slopes[:values], *trace.slopes[len(trace.slopes) - len(trace.captured) :]]
+        plain = observer.slopes(outputs, [*known[:values], *trace.captured])
         return _close(numbers, trace.outputs) and _close(plain, slopes)
 
-    def _refuse(self, problem: str, happened: Callable[[], bool] | None = None) -> NoReturn:
-        line = self.program.line
-        if happened:
-            self.before.restore()
-            start = self.program.run(Mode("real", False), self.before.reach, True).start
-            line = first_line_where(happened, partial(Observer().run, start), line)
-        raise TraceError(describe(line, problem))
+
+class _After:
+    """A program as it is after a run on `copy`, whose `roots` those are."""
+
+    def __init__(self, program: Program, copy: Originals, roots: list[Any]) -> None:
+        self._program, self._copy, self.roots = program, copy, roots
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._program, name)
+
+    def run(self, mode: Mode, copy: Originals, plain: bool) -> Run:
+        return self._program.run(mode, self._copy.then(copy), plain)
 
 
 def _too_many_rows(failure: Exception) -> Exception:
     if isinstance(failure, Unfit):
         return TraceError(f"{failure}, and there are too many rows to unroll. {WRITE_A_LOOP}")
     return failure
-
-
-def _named(places: list[Place]) -> str:
-    names = names_of(places)
-    return f" in {names}" if names else ""
 
 
 def _close(a: Sequence[float], b: Sequence[float]) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import Context
+from operator import ne
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,8 @@ class Tables:
 
     def take(self, table: Sequence[Any], index: Value) -> Any:
         known = self._columns.get(id(table))
-        if known is None or known[1] != _fingerprint(table):
+        # In a new context, `!=` tells Values apart by their identity.
+        if known is None or Context().run(ne, known[1], _fingerprint(table)):
             known = self._columns[id(table)] = table, _fingerprint(table), _columns(table)
         return _pick(known[2], index)
 

@@ -6,14 +6,15 @@ A Value that the recorder did not see created is a source: its data is read afre
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ..._support import hooks
-from ..._support.borrowing import from_zero, within
+from ..._support.borrowing import within
 from ..._support.errors import TraceError
 from ..._support.user_lines import Line, describe, user_line
-from ...engine import Value, push
+from ...engine import Value
 from ...ops import Op
 from ..ir.graph import SOURCE, Graph, Node, constant
 from . import standins
@@ -75,6 +76,7 @@ class Observer:
     """The `hooks.Recorder` of a plain run, in which numbers and comparisons are the real ones."""
 
     loops: Any = None
+    is_plain = True
 
     def __init__(self) -> None:
         self.computed: list[Value] = []
@@ -120,16 +122,15 @@ class Observer:
 
     def slopes(self, outputs: Sequence[Value], sources: Sequence[Value]) -> list[float]:
         """The gradient of a fixed mixture of the outputs."""
-
-        def backward() -> list[float]:
-            for k, y in enumerate(outputs):
-                y.grad += 1 + k * 0.618 % 1
-            push(reversed(self.computed))
-            return [source.grad for source in sources]
-
-        inputs = set().union(*(node._inputs for node in self.computed))
-        touched = [x for x in inputs if isinstance(x, Value)]
-        return from_zero([*touched, *outputs, *sources], backward)
+        grads: dict[int, float] = defaultdict(float)  # a captured Value's .grad is not ours to use
+        for k, y in enumerate(outputs):
+            grads[id(y)] += 1 + k * 0.618 % 1
+        for node in reversed(self.computed):
+            if (upstream := grads.get(id(node))) and (partials := node._rule.partials):
+                for child, local in zip(node._inputs, partials(*node._numbers), strict=False):
+                    if local:
+                        grads[id(child)] += upstream * local
+        return [grads[id(source)] for source in sources]
 
 
 class Recorder(Observer):
@@ -268,13 +269,13 @@ class Recorder(Observer):
             raise self.misfit
         self.expect_loops()
         self._outputs = tuple(y if type(y) is int else self.find(y) for y in results)
-        self._numbers = [y._data for y in results if type(y) is not int]
+        self.numbers = [y._data for y in results if type(y) is not int]
         loops, self.loops = self.loops, None
         self._inputs = loops.inputs if loops and loops.used else None
         self._truncated = bool(loops and loops.truncated)
         if self._inputs is not None:
             loops.finish()
-            self._numbers += loops.probes
+            self.numbers += loops.probes
         self._by_leaf = self._slopes(results) if self.stood_in and self._inputs is None else None
         del self.computed[:], self.alive[:], self.tables, self.pinned
 
@@ -296,7 +297,7 @@ class Recorder(Observer):
             captured,
             [line for _, line in self.guards.values()],
             self.operands + 1,
-            self._numbers,
+            self.numbers,
             None if self._by_leaf is None else [self._by_leaf[k] for k in sources],
             self._unconsumed(),
             self._inputs,

@@ -1,11 +1,12 @@
-"""Finds out whether a trace depends on what a large captured array holds, by standing in for it.
+"""Finds out whether a trace depends on what bulky captured data holds, by standing in for it.
 
-Comparing such an array at each call can cost more than the call. There is no need if the function
-never touches it, or only hands it to loops, which read it afresh.
+Comparing such data at each call can cost more than the call. There is no need if the function
+never touches it, or only hands an array to loops, which read it afresh.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..._support import hooks
+from ..._support.user_lines import is_library
 
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 _VIEWING = (np.transpose, np.moveaxis, np.reshape)
@@ -24,6 +26,13 @@ class Spy(hooks.Long, NDArrayOperatorsMixin):
 
     def __init__(self, target: Any, reads: list[bool]) -> None:
         self._target, self._reads = target, reads
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A program that tests its type may go another way, on which the real one is read."""
+        if not is_library(sys._getframe(1).f_globals.get("__name__")):
+            self._read()
+        return Spy
 
     def _read(self) -> Any:
         self._reads.append(True)
@@ -59,6 +68,9 @@ class Spy(hooks.Long, NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Any]:
         yield from self._read()
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._read()(*args, **options)
 
     def __bool__(self) -> bool:
         return bool(self._read())

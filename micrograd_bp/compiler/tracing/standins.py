@@ -6,6 +6,7 @@ so the tape serves other numbers too. Anything else *pins* it: a guard holds it 
 
 from __future__ import annotations
 
+import dis
 import math
 import operator
 import sys
@@ -16,6 +17,7 @@ import numpy as np
 
 from ..._support import hooks
 from ..._support.user_lines import is_library
+from ...captured.code import mentions
 from ...engine import Value, apply
 from ...ops import OPS, Op
 
@@ -29,6 +31,7 @@ _ONE = 1  # as NumPy's loops for objects pass it
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "power"}
 _ARITHMETIC |= {"floordiv": "floor_divide", "mod": "remainder"}
 _COMPARING = ("micrograd_bp._support.operators", __name__.rpartition(".")[0])
+_COMPARE_OP = dis.opmap["COMPARE_OP"]
 _UFUNCS = {name for name, op in OPS.items() if op.arity == 1 and hasattr(np, name)}
 
 
@@ -38,6 +41,7 @@ class Number(hooks.Traced):
     shape, ndim = (), 0
     in_array = False  # whether NumPy's loops for objects may have handled it
     converse: tuple[str, Any, Any] | None = None  # for a comparison, its opposite but for NaN
+    unordered: tuple[Any, Any] | None = None  # what was compared, if a NaN there needs a new trace
     __array_ufunc__: Any  # from `standin_arrays`
 
     def __init__(self, node: Value, number: Any) -> None:
@@ -52,6 +56,8 @@ class Number(hooks.Traced):
         if self.in_array and type(self.number) not in BOOLS:
             unfit("the truth of a number in an array")
         truth = _guard(self.node)
+        if self.unordered and not truth:
+            _guard(apply(OPS["le"], *self.unordered))
         if (
             self.converse
             and not truth
@@ -122,18 +128,28 @@ def compare(test: str, a: Any, b: Any, kind: type = bool) -> Any:
     outcome = Number(node, kind(node._data))
     if test in ("lt", "le") and any(type(x) is Number and x.in_array for x in (a, b)):
         outcome.converse = "le" if test == "lt" else "lt", b, a
-    return _handed_out(outcome)
+    return _handed_out(outcome, (b, a) if test in ("lt", "le") else None)
 
 
-def _handed_out(outcome: Number) -> Any:
+def _handed_out(outcome: Number, swapped: tuple[Any, Any] | None = None) -> Any:
     """A truth value as the program gets it. Our own go to `where`, and are never looked at."""
     recorder: Any = hooks.recorder()
     frame: Any = sys._getframe()
     while (module := frame.f_globals.get("__name__", "")).startswith(_COMPARING):
         frame = frame.f_back
+    if (
+        swapped
+        and hooks.building_graph.get() is not None
+        and not module.startswith("micrograd_bp.")
+    ):
+        # C code is asking, perhaps NumPy's maximum of objects, which would drop a NaN.
+        is_operator = frame.f_code.co_code[frame.f_lasti] == _COMPARE_OP
+        is_looped = getattr(recorder, "loops", None) and recorder.loops.used
+        outcome.unordered = None if is_operator or is_looped else swapped
     if hasattr(recorder, "real") and (recorder.real is None or not is_library(module)):
         site = frame.f_code, frame.f_lasti
-        if recorder.real is None or site in recorder.real:
+        # No stand-in could pass `is True`.
+        if recorder.real is None or site in recorder.real or "IS_BOOL" in mentions(site[0]).opcodes:
             return type(outcome.number)(bool(outcome))
         recorder.comparisons[recorder.find(outcome.node)] = site
         recorder.stood_in = True

@@ -10,9 +10,11 @@ import numpy as np
 
 from ...._support.errors import TraceError
 from ....arrays import entries
+from ....captured.fingerprints import state_of
+from ....captured.nodes import Array, Generator, Opaque
+from ....captured.reach import Reach
 from ....engine import Value
 from ....transforms.nests import Tree, is_scalar
-from ..side_effects import Snapshot
 from ..standins import Number
 from . import views
 from .context import LONG, Fork, sample
@@ -29,7 +31,7 @@ def loop(
     """The last carry, and each leaf of the rows' results, stacked."""
     graph, recorder, axis = loops.graph, loops.recorder, loops.axis(length)
     rows = [_view_of(loops, x).row(axis) for x in xs]
-    before, guards = Snapshot(*roots), dict(recorder.guards)
+    has_changed, guards = _watching(loops, roots), dict(recorder.guards)
     starts = [_carried(loops, x) for x in firsts]
     kinds = [_kind(loops, x) for x in firsts]
     # A carry that starts as a number may turn into another kind, as it does in a plain loop.
@@ -59,11 +61,23 @@ def loop(
         kinds, recorder.guards = wider, dict(guards)
     else:
         recorder.unfit("a carry whose type keeps changing")
-    places = [*before.changes(), *before.iterators()]
-    if before.drew() or any(place.address[0] not in loops.outer for place in places):
+    if has_changed():
         recorder.unfit("a loop's body that changes something outside it")
     lasts = _uncarried(loops, graph.close(carries, nexts), firsts, kinds, False)
     return lasts, [LongArray(loops, _rows_of(view.window.shape), view) for view in stacks], tree
+
+
+def _watching(loops: Any, roots: list[Any]) -> Callable[[], bool]:
+    """Tells whether a body has changed what the function made. The tracer sees to the rest."""
+    found = [node for node in Reach(*roots).nodes.values() if not loops.owns(node.target)]
+    for node in found:
+        if not isinstance(node, Array) or node.target.flags.writeable:
+            node.remember()
+    states = [(x.target, state_of(x.target)) for x in found if isinstance(x, Generator)]
+    return lambda: (
+        any(state_of(generator) != state for generator, state in states)
+        or any(isinstance(node, Opaque) or node.changes() for node in found)
+    )
 
 
 def _view_of(loops: Any, x: Any) -> views.View:

@@ -6,7 +6,7 @@ be decided by it. A branch is explored both ways, or the trace is taken again wi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -42,9 +42,14 @@ class Context:
     """With `evaluate`, each result of a loop gets its real number as it is recorded."""
 
     def __init__(
-        self, recorder: Any, outer: Container[int], large: list[Any], evaluate: Evaluate | None
+        self,
+        recorder: Any,
+        owns: Callable[[Any], bool],
+        large: list[Any],
+        evaluate: Evaluate | None,
     ) -> None:
-        self.recorder, self.outer, self.evaluate = recorder, outer, evaluate
+        self.recorder, self.evaluate = recorder, evaluate
+        self.owns = owns  # tells what the function held before it began
         self.large = large  # the captured arrays that a loop may read where they lie
         self.taken: list[Any] = []  # each captured array, whenever a loop takes it
         self.forks: list[Fork] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -30,12 +30,12 @@ class Loops(Context):
     def __init__(
         self,
         recorder: Any,
-        outer: Container[int],
+        owns: Callable[[Any], bool],
         large: list[Any],
         evaluate: Evaluate | None,
         implicit: bool,
     ) -> None:
-        super().__init__(recorder, outer, large, evaluate)
+        super().__init__(recorder, owns, large, evaluate)
         self.implicit, self.lengthened, self.truncated = implicit, False, False
         self.read = self.reads = self.stores = 0
 

@@ -1,0 +1,88 @@
+"""The contents of an array or of another package's object, kept to be compared later."""
+
+from __future__ import annotations
+
+import io
+import logging
+import pickle
+import random
+import sys
+import weakref
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value
+
+_BY_IDENTITY = (FunctionType, type, ModuleType, Value, weakref.ref, np.ufunc, logging.Logger)
+_SHORT = 65_536  # bytes, up to which making a copy to compare is quicker than making a view
+
+
+def generator_types() -> tuple[type, ...]:
+    """NumPy loads its own at first use, which takes longer than a small trace."""
+    module = sys.modules.get("numpy.random")
+    theirs = (module.Generator, module.BitGenerator, module.RandomState) if module else ()
+    return random.Random, *theirs
+
+
+def state_of(generator: Any) -> Any:
+    return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(generator)
+
+
+def is_output(item: Any) -> bool:
+    """Whether it is a stream that can only be written to."""
+    return issubclass(type(item), io.IOBase) and (item.closed or not item.readable())
+
+
+class Contents:
+    """A copy of an array's bytes. A checksum that notices a shuffle takes longer than comparing."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self._short = array, array.nbytes <= _SHORT or array.dtype.hasobject
+        self._bytes = array.tobytes() if self._short else bytearray(self._memory())
+
+    def _memory(self) -> Any:
+        return np.asarray(self.array).ravel("K").view(np.uint8).data
+
+    def holds(self) -> bool:
+        return bool(self._bytes == (self.array.tobytes() if self._short else self._memory()))
+
+
+_CONTENTS: weakref.WeakValueDictionary[int, Contents] = weakref.WeakValueDictionary()
+
+
+def contents_of(array: Any) -> Contents:
+    """All traces share one copy."""
+    contents = _CONTENTS.get(id(array))
+    if contents is None or not contents.holds():
+        contents = _CONTENTS[id(array)] = Contents(array)
+    return contents
+
+
+class Fingerprint(pickle.Pickler):
+    """An object's pickle, which leaves out its caches. It raises if there can be none.
+
+    Arrays stay where they lie, as `buffers`. What `is_apart`, or has no state to pickle, counts
+    by its identity, and is listed in `apart`.
+    """
+
+    def __init__(self, item: Any, is_apart: Callable[[type], bool]) -> None:
+        file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+        super().__init__(file, 5, buffer_callback=buffers.append)
+        self._item, self._is_apart, self._kinds = item, is_apart, _BY_IDENTITY + generator_types()
+        self.apart: list[Any] = []
+        # A class may leave out of its pickle what the user has attached, as pandas does.
+        attached = getattr(item, "__dict__", {}).items()
+        self.dump([item, {name: x for name, x in attached if not name.startswith("_")}])
+        self.text, self.buffers = file.getvalue(), [buffer.raw() for buffer in buffers]
+        self.clear_memo()
+
+    def reducer_override(self, item: Any) -> Any:
+        kind = type(item)
+        apart = issubclass(kind, self._kinds) or self._is_apart(kind) or is_output(item)
+        if not apart or item is self._item:
+            return NotImplemented
+        self.apart.append(item)
+        return id, (id(item),)
