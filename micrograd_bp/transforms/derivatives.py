@@ -155,8 +155,6 @@ class Derivative:
         return self.assemble(point.trees, tree, values, slopes, aux)
 
     def _point(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Point:
-        if not args and "x" in kwargs:
-            args = (kwargs.pop("x"),)
         if not -len(args) <= min(self.argnums) <= max(self.argnums) < len(args):
             raise TypeError(f"argnums is {self.argnums}, but {len(args)} were given by position")
         if not self.single and len({k % len(args) for k in self.argnums}) < len(self.argnums):

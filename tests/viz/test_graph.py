@@ -457,7 +457,6 @@ def test_several_roots_share_one_picture():
     assert [Picture(drawing).grad(name) for name in "xpq"] == ["4", "1", "?"]
     nests = [(p, q), iter([p, q]), {"a": p, "b": [q]}, bp.array([[p], [q]])]
     assert {draw_graph(nest).source for nest in nests} == {draw_graph(roots=[p, q]).source}
-    assert draw_graph(root=p).source == draw_graph([p]).source
 
 
 def test_a_nan_under_any_root_is_marked():

@@ -26,7 +26,7 @@ _STRAIGHT = {"splines": "line", "outputorder": "edgesfirst", "mclimit": "0.1"}
 
 
 def draw_graph(
-    roots: Any = None,
+    roots: Any,
     path: FilePath | None = None,
     *,
     model: Any = None,
@@ -37,7 +37,6 @@ def draw_graph(
     precision: int = PRECISION,
     theme: str = "light",
     timeout: float = TIMEOUT,
-    root: Any = None,
 ) -> Drawing:
     """Draw everything that `roots` were computed from, with each value's data and gradient.
 
@@ -52,10 +51,7 @@ def draw_graph(
     precision: significant digits.
     theme: "light" or "dark".
     timeout: the seconds after which the layout is stopped.
-    root: another name for `roots`.
     """
-    if (roots is None) == (root is None):
-        raise TypeError("draw_graph needs a Value or several to draw, as either roots or root")
     if is_node(path):
         raise TypeError("the second argument is the path. For several roots, pass a list: [a, b]")
     if max_nodes is None:
@@ -63,7 +59,7 @@ def draw_graph(
     budget = count("max_nodes", max_nodes, least=10)
     timeout = bounded("timeout", timeout, zero=False, below=1e6)
     colors, precision = theme_named(theme), digits(precision)
-    survey = Survey(root if roots is None else roots, model)
+    survey = Survey(roots, model)
     scene = collapse(survey, budget) if focus is None else surroundings(survey, focus, budget)
     if not local:
         scene.links = [link._replace(local=None) for link in scene.links]
