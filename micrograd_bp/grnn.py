@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._support import tables
+from ._support import columns, tables
 from ._support.members import members
 from ._support.quasi_newton import minimize
 from ._support.tables import Array
@@ -40,6 +40,7 @@ class GRNN(Module):
         rows = tables.numbers("X", X)
         self._X = np.array(rows if rows.ndim == 2 else rows.reshape(-1, 1), order="C")
         self._Y = np.array(tables.targets(Y, len(self._X), 1, None), order="C")
+        columns.learn(self, columns.to_learn(self, X, Y, len(self._X)))
         widths = tables.numbers("sigma", sigma)
         if widths.shape not in ((), (self.nin,)):
             raise ValueError(
@@ -76,7 +77,7 @@ class GRNN(Module):
         return _read_only(np.abs([s.data for s in self._sigma]))
 
     def __call__(self, x: Inputs) -> Any:
-        return self._mean(self._scores(as_list(x)))
+        return self._mean(self._scores(as_list(self._in_order(x))))
 
     def _scores(self, x: list[Scalar]) -> list[Value]:
         """−‖x − xᵢ‖² / 2σ² for each stored row, up to a term that they all share."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from ._support import columns
 from ._support.hooks import recorder
 from ._support.members import members
 from .engine import Value
@@ -21,6 +22,10 @@ class Module:
     Its parameters are the leaf Values in its attributes, at any depth of lists, tuples, dicts,
     object arrays and other Modules. One that is shared counts once.
     """
+
+    # The columns of the frames that it was fitted on, by which later frames are read.
+    feature_names_in_: columns.Names | None = None
+    target_names_in_: columns.Names | None = None
 
     def parameters(self) -> list[Value]:
         return list(dict.fromkeys(find_parameters(self, {id(self): self})))
@@ -52,7 +57,7 @@ class Module:
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """The inverse of `state_dict`. Unless every name and shape fits, nothing changes.
 
-        A state from `load` also brings back the X and Y of each GRNN.
+        A state from `load` also brings back the X and Y of each GRNN, and the columns' names.
         """
         if not isinstance(state, Mapping):
             raise TypeError(
@@ -82,6 +87,22 @@ class Module:
                 setattr(module, name, item)
         for p, (_, number) in new.items():
             p.data = number
+        if isinstance(state, SavedState):
+            restore_names(self, state.names)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # A class with a state of its own, as a frozen dataclass with slots has, would drop the names.
+        recipe = super().__reduce_ex__(protocol)
+        names = {
+            name: item for name, item in vars(self).items() if name in columns.ATTRIBUTES.values()
+        }
+        if not (names and hasattr(self, "__setstate__") and isinstance(recipe, tuple)):
+            return recipe
+        return _with_names, (*recipe[:2], names), *recipe[2:]
+
+    def _in_order(self, x: Any) -> Any:
+        """One sample. If it is a Series, its entries are taken by name."""
+        return columns.inputs(self, x) if hasattr(x, "iloc") else x
 
     def _saved_as(self) -> dict[str, Any]:
         """What holds the parameters, under the names that the state dict uses."""
@@ -108,6 +129,12 @@ class Module:
         if rest := [p for p in self.parameters() if p not in named]:
             blocks["parameters()"] = np.array(rest, dtype=object)
         return blocks
+
+
+class SavedState(dict[str, Any]):
+    """A state dict from a file, which also knows what `saved_names` gave."""
+
+    names: Mapping[str, Any]
 
 
 def zero_grad(params: Iterable[Value]) -> None:
@@ -187,6 +214,28 @@ def saved_tables(model: Module) -> dict[str, NDArray[np.float64]]:
         for prefix, module in _modules(model, "", {})
         for name, table in module._saved_tables().items()
     }
+
+
+def saved_names(model: Module) -> dict[str, list[Any]]:
+    """The columns' names of each Module within, under the path of the attribute that has them."""
+    return {
+        prefix + attribute: list(names)
+        for prefix, module in _modules(model, "", {})
+        for role, attribute in columns.ATTRIBUTES.items()
+        if (names := columns.learnt(module, role))
+    }
+
+
+def restore_names(model: Module, names: Mapping[str, Any]) -> None:
+    for prefix, module in _modules(model, "", {}):
+        own = (name for name in columns.ATTRIBUTES.values() if prefix + name in names)
+        columns.learn(module, {name: columns.plain(names[prefix + name]) for name in own})
+
+
+def _with_names(make: Any, args: tuple[Any, ...], names: dict[str, Any]) -> Any:
+    """Pickles refer to this by name."""
+    columns.learn(model := make(*args), names)
+    return model
 
 
 def _table_updates(model: Module, state: Mapping[str, Any]) -> list[tuple[Module, dict[str, Any]]]:

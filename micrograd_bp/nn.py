@@ -63,7 +63,7 @@ class Neuron(Module):
         self._activation = activation if self.nonlin else "relu"
 
     def __call__(self, x: Inputs) -> Value:
-        (z,) = _weighted_sums([self], x)
+        (z,) = _weighted_sums([self], self._in_order(x))
         return activate(self.activation, z)
 
     def __repr__(self) -> str:
@@ -117,7 +117,7 @@ class Layer(Module):
         self.neurons = [Neuron(nin, nonlin, activation=activation, init=draw) for _ in range(nout)]
 
     def __call__(self, x: Inputs) -> Any:
-        x, neurons = as_list(x), self.neurons
+        x, neurons = as_list(self._in_order(x)), self.neurons
         if all(kind.__call__ is _PLAIN_CALL for kind in set(map(type, neurons))):
             sums = zip(neurons, _weighted_sums(neurons, x), strict=True)
             out = [activate(neuron.activation, z) for neuron, z in sums]
@@ -211,6 +211,7 @@ class MLP(Module):
         return model
 
     def __call__(self, x: Inputs) -> Any:
+        x = self._in_order(x)
         for layer in self.layers:
             x = layer(x)
         return x
@@ -218,7 +219,7 @@ class MLP(Module):
     def forward(self, x: Inputs) -> Forward:
         """The same computation as a call, keeping every layer's z and a."""
         result = Forward([], [])
-        a = as_list(x)
+        a = as_list(self._in_order(x))
         for layer in self.layers:
             z = list(_weighted_sums(layer.neurons, a))
             a = [activate(n.activation, zi) for n, zi in zip(layer.neurons, z, strict=True)]

@@ -27,6 +27,7 @@ except ImportError as error:
     ) from error
 
 from . import losses
+from ._support import columns
 from ._support.scalars import bounded, count
 from ._support.tables import Array, numbers
 from .activations import Activation
@@ -109,6 +110,7 @@ class _Network(BaseEstimator):  # type: ignore[misc]
             converged = self._minimize(model, X, T)
         else:
             converged = self._descend(model, X, y, T, rng)
+        model.feature_names_in_ = columns.learnt(self, "X")
         self.model_ = model
         if not converged:
             message = f"training had not converged after {self.n_iter_} of max_iter={self.max_iter}"

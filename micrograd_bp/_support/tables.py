@@ -95,19 +95,6 @@ def check_alignment(X: Any, Y: Any) -> None:
             )
 
 
-def check_columns(name: str, table: Any, like: Any) -> None:
-    """Columns go by position too. Refuse a frame whose labels differ from those of `like`."""
-    ours, theirs = (list(getattr(each, "columns", ())) for each in (table, like))
-    if ours != theirs and set(ours) == set(theirs):
-        raise ValueError(f"{name} has the columns in another order: {ours}, and not {theirs}")
-    # 0, 1, 2 and so on are what pandas gives to columns that have no names.
-    if ours != theirs and all(labels != list(range(len(labels))) for labels in (ours, theirs)):
-        raise ValueError(
-            f"{name} has the columns {ours}, and not {theirs}. "
-            "Rename them, or pass .to_numpy() to pair them by position"
-        )
-
-
 def layer_arrays(
     weights: Sequence[ArrayLike], biases: Sequence[ArrayLike] | None
 ) -> tuple[list[Array], list[Array]]:

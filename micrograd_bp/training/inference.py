@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._support import columns
 from .._support.tables import Array
 from ..losses import Loss
 from . import problem
@@ -32,9 +33,12 @@ def objective(
 ) -> Callable[[ArrayLike], tuple[float, Array]]:
     """A function from theta, as in `model.get_vector()`, to the mean loss and its gradient.
 
-    It suits SciPy's `minimize(..., jac=True)`, and leaves the model as it is.
+    It suits SciPy's `minimize(..., jac=True)`, and leaves the model's weights as they are.
     """
-    return _Objective(model, *problem.samples(model, X, Y, loss), loss, jit)
+    rows, targets = problem.samples(model, X, Y, loss)
+    function = _Objective(model, rows, targets, loss, jit)
+    columns.learn(model, columns.to_learn(model, X, Y, len(rows)))
+    return function
 
 
 class _Objective:

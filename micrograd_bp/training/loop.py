@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._support import columns
 from .._support.borrowing import showing
 from .._support.scalars import count
-from .._support.tables import check_columns
 from ..losses import Loss
 from . import problem
 from .descent import Descent, parameters
@@ -69,10 +70,10 @@ def train(
     rows = Rows(fn, params, *problem.samples(model, X, Y, loss), mode)
     problem.check_dependence(model, fn, params, rows.X[0], rows.Y[0])
     problem.warn_of_second_sigmoid(model, loss)
-    held_out = None
-    if validation is not None:
-        held_out = Rows(fn, params, *_pair(model, validation, loss, (X, Y)), mode)
     size = len(rows.X)
+    held_out, names = None, columns.to_learn(model, X, Y, size)
+    if validation is not None:
+        held_out = Rows(fn, params, *_pair(model, validation, loss, names), mode)
     batch = size if batch_size is None else min(count("batch_size", batch_size), size)
 
     sees_model = callback is not None and not isinstance(callback, StopRule)
@@ -105,6 +106,7 @@ def train(
                 descent.load()
         descent.save()
 
+    columns.learn(model, names)  # only now, so that a call that was refused teaches nothing
     try:
         with_progress(progress, epochs, run)
     finally:
@@ -112,13 +114,12 @@ def train(
     return history
 
 
-def _pair(model: Any, validation: Any, loss: Loss, like: tuple[Any, Any]) -> tuple[Any, Any]:
+def _pair(model: Any, validation: Any, loss: Loss, names: dict[str, Any]) -> tuple[Any, Any]:
     if not isinstance(validation, (tuple, list)) or len(validation) != 2:
         raise ValueError(f"validation must be a pair (X, Y), got {type(validation).__name__}")
     try:
-        for name, table, trained_on in zip("XY", validation, like, strict=True):
-            check_columns(name, table, trained_on)
-        return problem.samples(model, validation[0], validation[1], loss)
+        X, Y = columns.samples(SimpleNamespace(**names), *validation)
+        return problem.samples(model, X, Y, loss)
     except ValueError as error:
         raise ValueError(f"in the validation data, {error}") from None
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .._support import tables
+from .._support import columns, tables
 from .._support.borrowing import no_collection
 from .._support.scalars import is_number
 from .._support.tables import Array
@@ -55,7 +55,7 @@ def inputs(model: Any, X: Any) -> Array:
     if not callable(model):
         raise TypeError(f"the model must be callable on a row, got {type(model).__name__}")
     width = _widths(model)[0]
-    cells = tables.numbers("X", X)
+    cells = tables.numbers("X", columns.inputs(model, X))
     if width is None and cells.ndim == 1 and _has_one_input(model, cells):
         width = 1
     return tables.inputs(cells, width)[0]
@@ -63,6 +63,7 @@ def inputs(model: Any, X: Any) -> Array:
 
 def samples(model: Any, X: Any, Y: Any, loss: Loss) -> tuple[Array, Array]:
     name = name_of(loss)
+    X, Y = columns.samples(model, X, Y)
     tables.check_alignment(X, Y)
     X = inputs(model, X)
     outputs = _widths(model)[1] or len(_probe(model, X[0])[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from itertools import pairwise
@@ -15,7 +16,7 @@ from .._support.files import write_atomically
 from .._support.tables import Array
 from ..activations import Activation, Gaussian
 from ..grnn import GRNN
-from ..module import Module, saved_tables
+from ..module import Module, SavedState, restore_names, saved_names, saved_tables
 from ..nn import MLP, Layer, Neuron
 
 FORMAT, VERSION = "micrograd_bp", 1
@@ -34,8 +35,11 @@ def save(model: Module, path: str | os.PathLike[str]) -> None:
         "format_version": str(VERSION),
         "architecture": json.dumps(architecture),
     }
+    if names := saved_names(model):
+        metadata["columns"] = json.dumps(names)
     # safetensors writes an array's memory as it lies, whatever its strides.
     tensors = {name: np.array(tensor, dtype=float, order="C") for name, tensor in tensors.items()}
+    metadata["sha256"] = _checksum(metadata, tensors)
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -56,7 +60,12 @@ def load(path: str | os.PathLike[str]) -> Any:
                 raise ValueError(f"it is damaged: the tensors {odd} are not float64")
             tensors = {name: file.get_tensor(name) for name in names}
         try:
-            return _rebuild(json.loads(metadata["architecture"]), tensors)
+            if "sha256" in metadata and metadata["sha256"] != _checksum(metadata, tensors):
+                raise ValueError("its checksum shows that it has changed since it was saved")
+            architecture = json.loads(metadata["architecture"])
+            return _named(
+                _rebuild(architecture, tensors), json.loads(metadata.get("columns", "{}"))
+            )
         except (KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"it is damaged: {cause}") from error
@@ -65,6 +74,25 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"cannot load {path}: {problem}") from error
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
+
+
+def _checksum(metadata: dict[str, str], tensors: Tensors) -> str:
+    """Of all that decides the model, whatever the order in which the file has it."""
+    texts, names = [metadata["architecture"], metadata.get("columns")], sorted(tensors)
+    shapes = [[name, tensors[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([*texts, shapes]).encode())
+    for name in names:
+        digest.update(np.ascontiguousarray(tensors[name], dtype="<f8").data)
+    return digest.hexdigest()
+
+
+def _named(model: Module | Tensors, names: dict[str, Any]) -> Module | Tensors:
+    if isinstance(model, Module):
+        restore_names(model, names)
+    elif names:
+        model = SavedState(model)
+        model.names = names
+    return model
 
 
 def _check_format(metadata: dict[str, str], dtypes: set[str]) -> None:

@@ -66,7 +66,7 @@ def test_a_sparse_table_is_told_what_to_call(kind):
 
 def test_validation_columns_with_other_names():
     frame, other = (pd.DataFrame(X, columns=list(names)) for names in ("abc", "zba"))
-    with pytest.raises(ValueError, match=r"X has the columns \['z', 'b', 'a'\], and not \['a',"):
+    with pytest.raises(ValueError, match=r"validation.*X.*missing \['c'\], unexpected \['z'\]"):
         train(frame, Y, validation=(other, Y))
     expected = train(X, Y, validation=(X, Y)).validation_loss
     for same in (frame, pd.DataFrame(X), other.to_numpy()):

@@ -40,6 +40,10 @@ def metadata_of(path):
         return file.metadata()
 
 
+def without_checksum(path):
+    return {key: text for key, text in metadata_of(path).items() if key != "sha256"}
+
+
 class Scaled(MLP):
     def __init__(self):
         super().__init__(2, [2, 1], activation="tanh")
@@ -189,7 +193,7 @@ def test_the_module_fixture():
 def test_todays_files_are_still_format_1(kind, path):
     old = FIXTURES / f"{kind}-v1.safetensors"
     bp.save(bp.load(old), path)
-    assert metadata_of(path) == metadata_of(old)
+    assert without_checksum(path) == metadata_of(old)
     np.testing.assert_equal(load_file(path), load_file(old))
 
 
@@ -241,7 +245,7 @@ def described(**changes):
 def test_a_foreign_newer_or_damaged_file_is_refused_by_name(metadata, tensors, message, path):
     model = MLP(2, [1])
     bp.save(model, path)
-    save_file(model.state_dict() | tensors, path, metadata_of(path) | metadata)
+    save_file(model.state_dict() | tensors, path, without_checksum(path) | metadata)
     with pytest.raises(ValueError, match=rf"model\.safetensors: .*{message}"):
         bp.load(path)
 

@@ -163,10 +163,3 @@ def test_other_bad_optimizers():
     ]:
         with pytest.raises(error, match=message):
             make()
-
-
-def test_validation_columns_in_another_order():
-    table = pd.DataFrame(X, columns=["a", "b"])
-    with pytest.raises(ValueError, match=r"validation.*another order: \['b', 'a'\]"):
-        weights(table, y, validation=(table[["b", "a"]], y))
-    assert_array_equal(weights(table, y, validation=(X, y)), weights(X, y))

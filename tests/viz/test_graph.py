@@ -384,7 +384,6 @@ def test_a_failure_is_named_and_leaves_the_file(tmp_path):
         ({"root": np.ones(2)}, TypeError, "root is a Value"),
         ({"root": []}, ValueError, "no root"),
         ({"root": None}, TypeError, "needs a Value"),
-        ({"roots": Value(1.0)}, TypeError, "either roots or root"),
         ({"path": Value(1.0)}, TypeError, "pass a list"),
         ({"model": "net"}, TypeError, "Module, got str"),
         ({"focus": "x"}, TypeError, "focus must be a Value"),

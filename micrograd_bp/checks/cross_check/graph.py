@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ... import analytic, losses
+from ..._support import columns
 from ..._support.tables import Array
 from ...engine import Value
 from ...functions import as_list
@@ -34,7 +35,8 @@ def problem_of(model: MLP, X: object, Y: object, loss: losses.Loss) -> analytic.
             "this MLP uses one Value for several weights, which the matrix formulas do not "
             "describe. bp.gradcheck checks any function against finite differences"
         )
-    return analytic.pose(model.weights, model.biases, X, Y, model.activations, loss)  # type: ignore[arg-type]
+    rows, targets = columns.samples(model, X, Y)
+    return analytic.pose(model.weights, model.biases, rows, targets, model.activations, loss)
 
 
 def check_graph(
@@ -56,6 +58,7 @@ def check_grnn(
     model: GRNN, X: object, Y: object, loss: losses.Loss, tolerance: Tolerance
 ) -> Column:
     rule, function, params = analytic.loss_rule(loss), losses.resolve(loss), model.parameters()
+    X, Y = columns.samples(model, X, Y)
     queries, T, single = analytic.samples(X, Y, model.nin, model.Y.shape[1], rule)
     sigma, n = model.get_vector(), T.shape[1]
     outputs, total, grads = [], 0.0, np.zeros(len(params))

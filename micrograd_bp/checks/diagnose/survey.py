@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ... import analytic, losses
-from ..._support import tables
+from ..._support import columns, tables
 from ..._support.tables import Array
 from ...analytic import Problem, Rule
 from ...engine import Value
@@ -156,15 +156,16 @@ def _pose(model: MLP, X: ArrayLike, Y: ArrayLike, loss: losses.Loss) -> Problem:
             "For weights of your own, build one with MLP.from_weights"
         )
     W, b = tables.layer_arrays(model.weights, model.biases)
+    X, Y = columns.samples(model, X, Y)
     rule = loss_rule(loss)
     if rule.name == "custom":  # it may take any number of targets
         tables.check_alignment(X, Y)
-        columns = tables.inputs(X, W[0].shape[1])[0].T
-        T = tables.targets(Y, columns.shape[1], len(W[-1]), None).T
+        A = tables.inputs(X, W[0].shape[1])[0].T
+        T = tables.targets(Y, A.shape[1], len(W[-1]), None).T
     else:
-        columns, T, _ = analytic.samples(X, Y, W[0].shape[1], len(W[-1]), rule)
+        A, T, _ = analytic.samples(X, Y, W[0].shape[1], len(W[-1]), rule)
     f = [activation_rule(activation) for activation in model.activations]
-    return Problem(W, [bias[:, None] for bias in b], f, columns, T, rule, False)
+    return Problem(W, [bias[:, None] for bias in b], f, A, T, rule, False)
 
 
 def _require_plain(model: MLP, x: Array, expected: Array) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._support import tables
+from ..._support import columns, tables
 from ..._support.scalars import is_number
 from ..._support.tables import Array
 from ..render.text import counted, number, visible
@@ -34,6 +34,7 @@ def plot_boundary(
     model: a Module, any function of one row, or an estimator with `.predict`.
     threshold: where one output passes from the lower of two classes to the higher.
     """
+    X, Y = columns.samples(model, X, Y)
     tables.check_alignment(X, Y)
     rows = tables.numbers("X", X)
     rows = rows if rows.ndim == 2 else rows.reshape(-1, 1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ... import losses
-from ..._support import tables
+from ..._support import columns, tables
 from ...activations import Activation, Gaussian, activate
 from ...engine import Value
 from ...nn import MLP
@@ -33,6 +33,7 @@ class Sample(NamedTuple):
 
 
 def run(model: MLP, x: Any, y: Any, loss: losses.Loss) -> Sample:
+    x, y = columns.samples(model, x, y)
     rows, _ = tables.inputs(_plain(x), len(model.layers[0].neurons[0].w))
     if len(rows) != 1:
         raise ValueError(f"x must be one sample, got {len(rows)}; pass a row, such as X[0]")
