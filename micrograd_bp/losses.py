@@ -34,6 +34,7 @@ def cross_entropy(outputs: Scalars, targets: Scalars) -> Value:
             f"cross_entropy needs one logit for each of at least 2 classes, got {len(logits)}; "
             "for a single logit use binary_cross_entropy"
         )
+    _require_logits("cross_entropy", logits)
     if len(targets) != 1:
         # The chain product lets a masked logit of −inf with target 0 count as 0.
         return -_total([apply(OPS["chain"], t, a) for a, t in _pairs(log_softmax(logits), targets)])
@@ -53,6 +54,7 @@ def binary_cross_entropy(outputs: Scalars, targets: Scalars) -> Value:
     # Written as two terms that never cancel.
     pairs = _pairs(outputs, targets)
     _require(pairs, lambda t: 0 <= t <= 1, "binary_cross_entropy needs targets from 0 to 1")
+    _require_logits("binary_cross_entropy", [a for a, _ in pairs])
     weights = [w for _, t in pairs for w in (t, 1 - t)]
     return dot(weights, [term.softplus() for a, _ in pairs for term in (-a, a)])
 
@@ -81,6 +83,12 @@ def resolve(loss: Loss) -> LossFunction:
     return NAMED[loss]
 
 
+def unguarded(loss: Loss) -> LossFunction:
+    """For checks and pictures, which show a model as it is, even with a sigmoid too many."""
+    function = resolve(loss)
+    return lambda outputs, targets: function([1.0 * a for a in outputs], targets)
+
+
 def name_of(loss: Loss) -> str | None:
     """The name of a built-in loss, given by name or as the function; None for a custom one."""
     function = resolve(loss)
@@ -99,6 +107,29 @@ def _require(pairs: list[tuple[Value, Scalar]], valid: Callable[[float], bool], 
     for _, target in pairs:
         if not isinstance(target, Value) and not valid(target):
             raise ValueError(f"{rule}, got {target}")
+
+
+def _require_logits(name: str, outputs: list[Value]) -> None:
+    if any(map(_is_probability, outputs)):
+        raise ValueError(
+            f"{name} takes logits and makes probabilities of them itself, so this output would "
+            'pass through a sigmoid or a softmax twice. Leave that out, as output="identity" '
+            "does, and apply it to the predictions"
+        )
+
+
+def _is_probability(a: Value) -> bool:
+    """Whether it is a sigmoid, or 1 or an exp over a sum with an exp, as in a softmax."""
+    if a._rule is not OPS["div"]:
+        return a._rule is OPS["sigmoid"]
+    top, bottom = a._inputs
+    terms = bottom._inputs if _made_by(bottom, "add", "dot") else ()  # type: ignore[union-attr]
+    is_share = _made_by(top, "exp") if isinstance(top, Value) else top == 1
+    return is_share and any(_made_by(term, "exp") for term in terms)
+
+
+def _made_by(x: Scalar, *ops: str) -> bool:
+    return isinstance(x, Value) and x._rule.name in ops
 
 
 def _total(terms: list[Value]) -> Value:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from ._support import columns
+from ._support import columns, strays
+from ._support.borrowing import exclusively
 from ._support.hooks import recorder
 from ._support.members import members
 from .engine import Value
@@ -28,36 +30,45 @@ class Module:
     target_names_in_: columns.Names | None = None
 
     def parameters(self) -> list[Value]:
-        return list(dict.fromkeys(find_parameters(self, {id(self): self})))
+        seen, rest = {id(self): self}, list[Any]()
+        params = dict.fromkeys(find_parameters(self, seen, rest))
+        if rest and type(self).parameters is Module.parameters:  # or the class has the last word
+            strays.refuse(f"this {type(self).__name__}", rest, params, set(seen))
+        return list(params)
 
     def zero_grad(self) -> None:
         zero_grad(self.parameters())
 
+    @exclusively
     def get_vector(self) -> NDArray[np.float64]:
         """The parameters' data as one array, in the order of `parameters()`."""
         import numpy as np
 
         return np.array([p.data for p in self.parameters()], dtype=float)
 
+    @exclusively
     def set_vector(self, theta: ArrayLike) -> None:
         """The inverse of `get_vector`."""
         params = self.parameters()
         for p, number in zip(params, _numbers("theta", theta, (len(params),)), strict=True):
             p.data = number
 
+    @exclusively
     def state_dict(self) -> dict[str, NDArray[np.float64]]:
         """A copy of the parameters' data, as arrays named after the attributes that hold them."""
         import numpy as np
 
+        self.parameters()  # which refuses Values that would be left out
         return {
             name: np.array([p.data for p in block.flat], dtype=float).reshape(block.shape)
             for name, block in self._state().items()
         }
 
+    @exclusively
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """The inverse of `state_dict`. Unless every name and shape fits, nothing changes.
 
-        A state from `load` also brings back the X and Y of each GRNN, and the columns' names.
+        A state from `load` also brings back each GRNN's X and Y, arrays and the columns' names.
         """
         if not isinstance(state, Mapping):
             raise TypeError(
@@ -88,14 +99,12 @@ class Module:
         for p, (_, number) in new.items():
             p.data = number
         if isinstance(state, SavedState):
-            restore_names(self, state.names)
+            restore(self, state.attributes)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # A class with a state of its own, as a frozen dataclass with slots has, would drop the names.
+        # A class with its own state, such as a frozen dataclass with slots, would drop the names.
         recipe = super().__reduce_ex__(protocol)
-        names = {
-            name: item for name, item in vars(self).items() if name in columns.ATTRIBUTES.values()
-        }
+        names = {k: x for k, x in vars(self).items() if k in columns.ATTRIBUTES.values()}
         if not (names and hasattr(self, "__setstate__") and isinstance(recipe, tuple)):
             return recipe
         return _with_names, (*recipe[:2], names), *recipe[2:]
@@ -126,15 +135,15 @@ class Module:
             blocks[name] = np.array(block, dtype=object)
         # An overridden parameters() can know of Values that no attribute holds.
         named = {p for block in blocks.values() for p in block.flat}
-        if rest := [p for p in self.parameters() if p not in named]:
+        if rest := [p for p in dict.fromkeys(find_parameters([self], {}, [])) if p not in named]:
             blocks["parameters()"] = np.array(rest, dtype=object)
         return blocks
 
 
 class SavedState(dict[str, Any]):
-    """A state dict from a file, which also knows what `saved_names` gave."""
+    """A state dict from a file, with the attributes that the file keeps beside it."""
 
-    names: Mapping[str, Any]
+    attributes: Mapping[str, Any]
 
 
 def zero_grad(params: Iterable[Value]) -> None:
@@ -162,18 +171,25 @@ def _children(item: Any) -> Iterable[tuple[Any, Any]]:
     return ()
 
 
-def find_parameters(item: Any, seen: dict[int, Any]) -> Iterator[Value]:
-    """`seen` stops at a reference back to an owner. It holds each object so that no id recurs."""
-    for _, child in _children(item):
+def find_parameters(item: Any, seen: dict[int, Any], rest: list[Any]) -> Iterator[Value]:
+    """`rest` gains what is passed over: computed Values, and objects that are not searched.
+
+    `seen` stops at a reference back to an owner. It holds each object so that no id recurs.
+    """
+    if (children := _children(item)) == ():
+        rest.append(item)
+    for _, child in children:
         if isinstance(child, Value):
-            if not child._inputs:
+            if child._inputs:
+                rest.append(child)
+            else:
                 yield child
         elif not isinstance(child, (int, float, str)) and id(child) not in seen:
             seen[id(child)] = child
             if isinstance(child, Module) and type(child).parameters is not Module.parameters:
                 yield from child.parameters()
             else:
-                yield from find_parameters(child, seen)
+                yield from find_parameters(child, seen, rest)
 
 
 def _shape(item: Any, above: set[int]) -> tuple[int, ...] | None:
@@ -197,39 +213,32 @@ def _blocks(item: Any, name: str, above: set[int]) -> Iterator[tuple[str, Any]]:
             yield from _blocks(child, f"{name}.{key}" if name else str(key), above | {id(item)})
 
 
-def _modules(item: Any, prefix: str, seen: dict[int, Any]) -> Iterator[tuple[str, Module]]:
+def modules(item: Any, prefix: str, seen: dict[int, Any]) -> Iterator[tuple[str, Module]]:
     """Each Module once, with the first path of attributes that leads to it."""
     seen[id(item)] = item
     if isinstance(item, Module):
         yield prefix, item
     for key, child in _children(item):
         if not isinstance(child, (Value, int, float, str)) and id(child) not in seen:
-            yield from _modules(child, f"{prefix}{key}.", seen)
+            yield from modules(child, f"{prefix}{key}.", seen)
 
 
 def saved_tables(model: Module) -> dict[str, NDArray[np.float64]]:
     """What a file holds beside the state dict."""
     return {
         prefix + name: table
-        for prefix, module in _modules(model, "", {})
+        for prefix, module in modules(model, "", {})
         for name, table in module._saved_tables().items()
     }
 
 
-def saved_names(model: Module) -> dict[str, list[Any]]:
-    """The columns' names of each Module within, under the path of the attribute that has them."""
-    return {
-        prefix + attribute: list(names)
-        for prefix, module in _modules(model, "", {})
-        for role, attribute in columns.ATTRIBUTES.items()
-        if (names := columns.learnt(module, role))
-    }
-
-
-def restore_names(model: Module, names: Mapping[str, Any]) -> None:
-    for prefix, module in _modules(model, "", {}):
-        own = (name for name in columns.ATTRIBUTES.values() if prefix + name in names)
-        columns.learn(module, {name: columns.plain(names[prefix + name]) for name in own})
+def restore(model: Module, attributes: Mapping[str, Any]) -> None:
+    """Set each attribute, which is given by its path, on the Module that the path leads to."""
+    owners = dict(modules(model, "", {}))
+    for path, item in attributes.items():
+        prefix, dot, name = path.rpartition(".")
+        if prefix + dot in owners:
+            object.__setattr__(owners[prefix + dot], name, deepcopy(item))  # even if it is frozen
 
 
 def _with_names(make: Any, args: tuple[Any, ...], names: dict[str, Any]) -> Any:
@@ -241,7 +250,7 @@ def _with_names(make: Any, args: tuple[Any, ...], names: dict[str, Any]) -> Any:
 def _table_updates(model: Module, state: Mapping[str, Any]) -> list[tuple[Module, dict[str, Any]]]:
     """All are checked before any is made."""
     updates = []
-    for prefix, module in _modules(model, "", {}):
+    for prefix, module in modules(model, "", {}):
         saved = {name: _array(state[prefix + name]) for name in module._saved_tables()}
         try:
             updates.append((module, module._attributes_from(saved)))

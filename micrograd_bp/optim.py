@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._support import updates
-from ._support.borrowing import assign
+from ._support.borrowing import assign, exclusively
 from ._support.scalars import bounded
 from ._support.tables import Array
 from ._support.updates import State
@@ -42,6 +42,7 @@ class Optimizer:
     def zero_grad(self) -> None:
         zero_grad(self.params)
 
+    @exclusively
     def step(self) -> None:
         """Move each parameter by its `.grad`."""
         moments, params = self._aligned_moments(), self._moved
@@ -74,6 +75,7 @@ class Optimizer:
             return State(*rule(theta, grad, m, v, steps + 1, settings), steps + 1)
 
 
+@exclusively
 def commit(params: Sequence[Value], state: State, optimizer: Optimizer | None) -> None:
     """Give the parameters and the optimizer their new state, all at once."""
     fields = [*["_data"] * len(params), "_moments"]

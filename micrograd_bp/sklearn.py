@@ -69,13 +69,13 @@ class _Network(BaseEstimator):  # type: ignore[misc]
         model_: MLP = field(init=False)
 
     @property
-    def coefs_(self) -> list[Array]:
+    def coefs_(self) -> tuple[Array, ...]:
         """Read-only copies of the weights, each shaped (inputs, outputs), as in scikit-learn."""
-        return [W.T for W in self.model_.weights]
+        return tuple(W.T for W in self.model_.weights)  # a list would swallow `coefs_[0] = W`
 
     @property
-    def intercepts_(self) -> list[Array]:
-        return self.model_.biases
+    def intercepts_(self) -> tuple[Array, ...]:
+        return tuple(self.model_.biases)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

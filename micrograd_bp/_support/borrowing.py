@@ -7,17 +7,40 @@ short. Here the undoing is prepared first, and is then one call into C.
 from __future__ import annotations
 
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import wraps
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _lock = threading.RLock()  # held while Values' data or gradients are not their own
+
+
+def _forget_holder() -> None:
+    """A forked child lacks the thread that held the lock, and would wait for it for ever."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_holder)
+
+
+def exclusively(function: Callable[P, T]) -> Callable[P, T]:
+    """For what reads or writes a whole model: it waits while another thread does, or borrows."""
+
+    @wraps(function)
+    def locked(*args: P.args, **options: P.kwargs) -> T:
+        with _lock:
+            return function(*args, **options)
+
+    return locked
 
 
 def borrow(nodes: Sequence[Any], field: str, contents: Iterable[Any], run: Callable[[], T]) -> T:

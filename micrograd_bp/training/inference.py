@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._support import columns
+from .._support.borrowing import exclusively
 from .._support.tables import Array
 from ..losses import Loss
 from . import problem
@@ -19,6 +20,7 @@ from .rows import Mode, Rows
 FEW_ROWS = 32  # which run eagerly in about the time of one trace
 
 
+@exclusively
 def predict(model: Any, X: ArrayLike, *, jit: bool = True) -> Array:
     """The model's outputs for the rows of X: shaped (rows, outputs), or (rows,) for one output."""
     X = problem.inputs(model, X)
@@ -28,6 +30,7 @@ def predict(model: Any, X: ArrayLike, *, jit: bool = True) -> Array:
     return table[:, 0] if table.shape[1] == 1 else table
 
 
+@exclusively
 def objective(
     model: Any, X: ArrayLike, Y: ArrayLike, *, loss: Loss = "half_squared_error", jit: bool = True
 ) -> Callable[[ArrayLike], tuple[float, Array]]:
@@ -37,6 +40,7 @@ def objective(
     """
     rows, targets = problem.samples(model, X, Y, loss)
     function = _Objective(model, rows, targets, loss, jit)
+    problem.refuse_stale_values(model, loss, rows[0], targets[0])
     columns.learn(model, columns.to_learn(model, X, Y, len(rows)))
     return function
 

@@ -69,7 +69,7 @@ def train(
     )
     rows = Rows(fn, params, *problem.samples(model, X, Y, loss), mode)
     problem.check_dependence(model, fn, params, rows.X[0], rows.Y[0])
-    problem.warn_of_second_sigmoid(model, loss)
+    problem.refuse_stale_values(model, loss, rows.X[0], rows.Y[0])
     size = len(rows.X)
     held_out, names = None, columns.to_learn(model, X, Y, size)
     if validation is not None:

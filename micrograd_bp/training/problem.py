@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,6 @@ from .._support import columns, tables
 from .._support.borrowing import no_collection
 from .._support.scalars import is_number
 from .._support.tables import Array
-from .._support.user_lines import user_depth
 from ..compiler.tracing.reachable import Reach
 from ..compiler.tracing.side_effects import Snapshot
 from ..engine import Value, topological
@@ -70,24 +68,51 @@ def samples(model: Any, X: Any, Y: Any, loss: Loss) -> tuple[Array, Array]:
     return X, tables.targets(Y, len(X), outputs, name)
 
 
-def warn_of_second_sigmoid(model: Any, loss: Loss) -> None:
-    """The textbook's pairing runs without an error here, and learns wrong probabilities."""
-    if (
-        name_of(loss) == "binary_cross_entropy"
-        and type(model).__call__ is MLP.__call__
-        and model.layers[-1].neurons[0].activation == "sigmoid"
-    ):
-        warnings.warn(
-            "binary_cross_entropy takes logits and applies the sigmoid itself, so this "
-            'model\'s output passes through it twice. Build it with output="identity"',
-            stacklevel=user_depth(),
+@no_collection
+def refuse_stale_values(model: Any, loss: Loss, x: Array, t: Array) -> None:
+    """Catch a Value that is computed once and used by every call: no step would change it."""
+    if name_of(loss) and _is_plain(model):  # a large network would pay two eager rows for nothing
+        return
+    fn = partial(row_loss, model, loss)
+    cells = [[Value(cell) for cell in row.tolist()] for row in (x, t, x, t)]
+    first, second = _probe(partial(_twice, fn, cells), x)[1]
+    earlier = topological(first)
+    carried = {*cells[0], *cells[1]}  # what depends on the first row is the model's memory of it
+    for node in earlier:
+        if not carried.isdisjoint(node._inputs):
+            carried.add(node)
+    stale = {node for node in earlier if node._inputs} - carried
+    if any(not stale.isdisjoint(node._inputs) for node in topological(second, set(earlier))):
+        raise ValueError(
+            "the model or the loss uses a Value that was computed before the call, so training "
+            "would never change it. Compute it within the call, or make it a leaf, as "
+            "bp.array(0.1 * W) is and 0.1 * bp.array(W) is not. For a constant, use its .data"
         )
+
+
+def _is_plain(model: Any) -> bool:
+    """Whether it is an MLP that runs only the library's code, on leaves."""
+    return type(model) is MLP and all(
+        type(layer) is Layer
+        and all(
+            type(n) is Neuron
+            and isinstance(n.activation, str)
+            and not any(getattr(w, "_inputs", ()) for w in (*n.w, n.b))
+            for n in layer.neurons
+        )
+        for layer in model.layers
+    )
+
+
+def _twice(fn: RowFunction, cells: list[list[Value]], _: object) -> list[Value]:
+    x, t, x_again, t_again = map(list, cells)
+    return [*fn(x, t), *fn(x_again, t_again)]
 
 
 @no_collection
 def check_dependence(model: Any, fn: RowFunction, params: list[Value], x: Array, t: Array) -> None:
     """Catch an optimizer made for another model, which would train nothing and say nothing."""
-    own = find_parameters([model], {})  # the quick answer, for a Module
+    own = find_parameters([model], {}, [])  # the quick answer, for a Module
     if set(params).isdisjoint(own) and set(params).isdisjoint(Reach(model).values):
         _, (loss,) = _probe(partial(fn, t=[Value(cell) for cell in t.tolist()]), x)  # type: ignore[call-arg]
         if set(params).isdisjoint(topological(loss)):

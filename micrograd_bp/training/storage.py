@@ -12,14 +12,17 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from .._support.borrowing import exclusively
 from .._support.files import write_atomically
 from .._support.tables import Array
 from ..activations import Activation, Gaussian
 from ..grnn import GRNN
-from ..module import Module, SavedState, restore_names, saved_names, saved_tables
+from ..module import Module, SavedState, restore, saved_tables
 from ..nn import MLP, Layer, Neuron
+from . import attributes
 
 FORMAT, VERSION = "micrograd_bp", 1
+_MOST_METADATA = 90_000_000  # bytes; safetensors reads no header of over 100 MB
 
 Tensors = dict[str, Array]
 Architecture = dict[str, Any]
@@ -35,8 +38,14 @@ def save(model: Module, path: str | os.PathLike[str]) -> None:
         "format_version": str(VERSION),
         "architecture": json.dumps(architecture),
     }
-    if names := saved_names(model):
-        metadata["columns"] = json.dumps(names)
+    if kept := attributes.encoded(model):
+        metadata["attributes"] = json.dumps(kept)
+    if len(json.dumps(metadata)) > _MOST_METADATA:
+        largest = max(kept, key=lambda path: len(json.dumps(kept[path])))
+        raise ValueError(
+            f"the model's constant arrays are too large for the file's header, {largest} most of "
+            "all. Keep data outside the model, or pickle it"
+        )
     # safetensors writes an array's memory as it lies, whatever its strides.
     tensors = {name: np.array(tensor, dtype=float, order="C") for name, tensor in tensors.items()}
     metadata["sha256"] = _checksum(metadata, tensors)
@@ -62,10 +71,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             if "sha256" in metadata and metadata["sha256"] != _checksum(metadata, tensors):
                 raise ValueError("its checksum shows that it has changed since it was saved")
-            architecture = json.loads(metadata["architecture"])
-            return _named(
-                _rebuild(architecture, tensors), json.loads(metadata.get("columns", "{}"))
-            )
+            model = _rebuild(json.loads(metadata["architecture"]), tensors)
+            return _with(model, attributes.decoded(json.loads(metadata.get("attributes", "{}"))))
         except (KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"it is damaged: {cause}") from error
@@ -78,7 +85,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _checksum(metadata: dict[str, str], tensors: Tensors) -> str:
     """Of all that decides the model, whatever the order in which the file has it."""
-    texts, names = [metadata["architecture"], metadata.get("columns")], sorted(tensors)
+    texts, names = [metadata["architecture"], metadata.get("attributes")], sorted(tensors)
     shapes = [[name, tensors[name].shape] for name in names]
     digest = hashlib.sha256(json.dumps([*texts, shapes]).encode())
     for name in names:
@@ -86,12 +93,12 @@ def _checksum(metadata: dict[str, str], tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
-def _named(model: Module | Tensors, names: dict[str, Any]) -> Module | Tensors:
+def _with(model: Module | Tensors, kept: dict[str, Any]) -> Module | Tensors:
     if isinstance(model, Module):
-        restore_names(model, names)
-    elif names:
+        restore(model, kept)
+    elif kept:
         model = SavedState(model)
-        model.names = names
+        model.attributes = kept
     return model
 
 
@@ -113,6 +120,7 @@ def _check_format(metadata: dict[str, str], dtypes: set[str]) -> None:
         )
 
 
+@exclusively
 def _describe(model: Module) -> tuple[Architecture, Tensors]:
     state = model.state_dict() | saved_tables(model)
     if type(model) is GRNN and state.keys() == {"X", "Y", "sigma"}:

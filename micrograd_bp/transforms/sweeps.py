@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._support.borrowing import borrow, from_zero
+from .._support.borrowing import from_zero
 from .._support.faults import warn_if_corner
 from .._support.hooks import building_graph, recorder
+from .._support.trials import trying
 from ..engine import Value, apply, propagate, topological
 from ..functions import Scalar
 from ..ops import OPS, Op, rebind
@@ -25,7 +26,7 @@ Direction = Sequence[tuple[int, Any]]  # positions among the inputs, each with i
 
 def holding(params: Sequence[Value], theta: NDArray[np.float64], run: Callable[[], T]) -> T:
     """Call `run` while `params` have the numbers `theta`."""
-    return borrow(params, "_data", theta.ravel().tolist(), run)
+    return trying(params, theta.ravel().tolist(), run)
 
 
 def gradient(root: Value, wrt: Sequence[Value], order: list[Value] | None = None) -> list[float]:

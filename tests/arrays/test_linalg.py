@@ -80,3 +80,17 @@ def test_a_trace_keeps_its_pivots_only_while_they_are_good():
         matrix = np.array([[corner, 1], [1, 3]])
         assert_allclose(bp.evaluate(fn)(matrix.ravel()), np.linalg.solve(matrix, [1, 2]), 1e-14)
         assert len(fn.traces) == traces
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_choleskys_gradient_is_triangular(upper):
+    def log_determinant(a):
+        return 2 * np.log(np.diag(np.linalg.cholesky(a, upper=upper))).sum()
+
+    a = np.array([[2.0, 1.0], [1.0, 3.0]])
+    lower = np.array([[0.6, 0.0], [-0.4, 0.4]])
+    for fn in (log_determinant, bp.jit(log_determinant)):
+        gradient = bp.grad(fn)(a)
+        assert_allclose(gradient, lower.T if upper else lower)
+        assert_allclose((gradient + gradient.T) / 2, np.linalg.inv(a))
+    assert bp.gradcheck(log_determinant, a)

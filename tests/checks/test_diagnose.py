@@ -41,8 +41,9 @@ def codes(*problem):
 def learns(model, X, Y, loss):
     """Whether ordinary training removes nine tenths of a constant's loss."""
     optimizer = bp.SGD(model.parameters(), 0.02, momentum=0.9)
+    function = bp.losses.unguarded(loss)  # train itself refuses a second sigmoid
     try:
-        history = bp.train(model, X, Y, optimizer, loss=loss, epochs=800, batch_size=10, seed=0)
+        history = bp.train(model, X, Y, optimizer, loss=function, epochs=800, batch_size=10, seed=0)
     except bp.DivergenceError:
         return False
     constant = {BCE: np.log(2), "cross_entropy": np.log(2), "hinge": 1}.get(loss, np.var(Y) / 2)
@@ -93,7 +94,6 @@ FAULTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:binary_cross_entropy takes logits")
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_found_and_its_remedy_works(name):
     code, layer, options = FAULTS[name]

@@ -20,7 +20,9 @@ def named(model):
 
 def content(loaded):
     if isinstance(loaded, dict):
-        return {k: (v.shape, v.tobytes()) for k, v in loaded.items()}, getattr(loaded, "names", 0)
+        return [(k, v.shape, v.tobytes()) for k, v in sorted(loaded.items())], repr(
+            getattr(loaded, "attributes", None)
+        )
     state = loaded.state_dict() | loaded._saved_tables()
     names = loaded.feature_names_in_, loaded.target_names_in_
     return content(state), names, repr(loaded), getattr(loaded, "activations", None)

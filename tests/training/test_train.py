@@ -58,7 +58,6 @@ def assert_paths_agree(make, X, Y, **options):
     assert not np.allclose(compiled[: -options["epochs"]], make().get_vector())
 
 
-@pytest.mark.filterwarnings("ignore:binary_cross_entropy takes logits")
 @settings(max_examples=rounds(40))
 @given(
     st.lists(st.tuples(st.integers(1, 19), st.sampled_from(ACTIVATIONS)), min_size=1, max_size=4),
@@ -78,6 +77,8 @@ def test_graph_tape_and_closed_forms_agree(layers, nin, rows, loss, seed):
     expected = np.concatenate(
         [np.c_[W, b].ravel() for W, b in zip(exact.dW, exact.db, strict=True)]
     )
+    if activations[-1] == "sigmoid" and "entropy" in loss:  # which the named loss refuses
+        loss = bp.losses.unguarded(loss)
     for jit in (True, False):
         value, grad = bp.objective(model, X, Y, loss=loss, jit=jit)(theta)
         assert value == pytest.approx(exact.loss, rel=1e-12, abs=1e-14)
@@ -436,7 +437,6 @@ UNTRACEABLE = [
     (counting, "differs from one run"),
     (remembering, "computed before|differs from one run"),
     (lambda m, x: [m.b[0] * x[0].data] * 2, r"test_train.py, line \d+.*reading .data"),
-    (lambda m, x: [m.twice * x[0]] * 2, "computed before"),
     (lambda m, x: [m.b[0] * sum(k for k in range(300) if x[0] > k / 50 - 3) / 1e5] * 2, "bp.where"),
 ]
 
@@ -449,7 +449,7 @@ def test_an_untraceable_model_runs_eagerly_with_one_warning(forward, why):
         random.seed(0)
         np.random.seed(0)
         model = Custom(forward)
-        model.rng, model.twice = np.random.default_rng(0), 2 * model.b[0]
+        model.rng = np.random.default_rng(0)
         model.steps = 0
         result = trained(model, X, Y, epochs=2, batch_size=50, seed=0, validation=(X, Y), jit=jit)
         return [*result, random.random(), np.random.rand(), model.rng.random()]
@@ -524,13 +524,6 @@ def test_a_print_does_not_run_into_the_progress_bar(monkeypatch):
     seen = [line.rpartition("\r")[2] for line in terminal.getvalue().split("\n")]
     assert seen[-4:-2] == ["at 0", "at 1"] and "2/2" in seen[-2]
     assert sys.stdout is sys.stderr is terminal
-
-
-def test_a_sigmoid_output_under_binary_cross_entropy_warns():
-    model = bp.MLP(3, [2], output="sigmoid", seed=0)
-    with pytest.warns(UserWarning, match="twice") as caught:
-        trained(model, *problem("binary_cross_entropy"), loss="binary_cross_entropy")
-    assert caught[0].filename == __file__
 
 
 def test_a_users_optimizer_with_a_record_for_each_of_many_parameters():

@@ -379,11 +379,11 @@ def test_a_failure_is_named_and_leaves_the_file(tmp_path):
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"root": [Value(1.0), 2.0]}, TypeError, "root is a Value.*This float has no data"),
-        ({"root": bp.MLP(1, [1])}, TypeError, "use draw_network"),
-        ({"root": np.ones(2)}, TypeError, "root is a Value"),
-        ({"root": []}, ValueError, "no root"),
-        ({"root": None}, TypeError, "needs a Value"),
+        ({"roots": [Value(1.0), 2.0]}, TypeError, "root is a Value.*This float has no data"),
+        ({"roots": bp.MLP(1, [1])}, TypeError, "use draw_network"),
+        ({"roots": np.ones(2)}, TypeError, "root is a Value"),
+        ({"roots": []}, ValueError, "no root"),
+        ({"roots": None}, TypeError, "root is a Value.*This NoneType"),
         ({"path": Value(1.0)}, TypeError, "pass a list"),
         ({"model": "net"}, TypeError, "Module, got str"),
         ({"focus": "x"}, TypeError, "focus must be a Value"),
@@ -398,7 +398,7 @@ def test_a_failure_is_named_and_leaves_the_file(tmp_path):
 )
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
-        draw_graph(**{"root": neuron(), **options})
+        draw_graph(**{"roots": neuron(), **options})
 
 
 def test_drawing_changes_nothing_and_later_changes_do_not_reach_it():

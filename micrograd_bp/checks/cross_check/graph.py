@@ -124,7 +124,7 @@ def _parameters(model: MLP) -> list[Value]:
 
 def measure(model: MLP, problem: analytic.Problem) -> dict[Place, Array]:
     """Every array as the graph has it. One sample at a time, so memory stays small."""
-    loss, params = losses.resolve(problem.loss.name), _parameters(model)
+    loss, params = losses.unguarded(problem.loss.name), _parameters(model)
     n = problem.X.shape[1]
     values, grads, per_sample = [], np.zeros(len(params)), []
     for x, t in zip(problem.X.T.tolist(), problem.T.T.tolist(), strict=True):

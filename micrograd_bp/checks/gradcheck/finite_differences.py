@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._support.borrowing import exclusively
 from ..._support.tables import Array
 from ...functions import array
 from ...transforms.blocks import as_outputs, spans
@@ -82,6 +83,7 @@ class GradcheckReport:
         return "\n".join(lines)
 
 
+@exclusively
 def gradcheck(fn: Function, x: Any, *args: Any) -> GradcheckReport:
     """Check every derivative of `fn(x, *args)` with respect to x: a number, an array or a nest.
 

@@ -41,7 +41,7 @@ def run(model: MLP, x: Any, y: Any, loss: losses.Loss) -> Sample:
     outputs = len(model.layers[-1].neurons)
     if y is not None:
         target = tables.targets(_plain(y), 1, outputs, name)[0].tolist()
-    found = read(model, rows[0].tolist(), target, losses.resolve(loss))
+    found = read(model, rows[0].tolist(), target, losses.unguarded(loss))
     if target and name == "cross_entropy" and len(target) == 1:
         target = [float(k == target[0]) for k in range(outputs)]
 

@@ -1,0 +1,69 @@
+"""What a file keeps of a model beside its tensors: the columns' names, and constant arrays."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import numpy as np
+
+from .._support import columns
+from .._support.members import members
+from .._support.tables import PLAIN_ARRAYS
+from ..module import Module, modules
+
+
+def encoded(model: Module) -> dict[str, Any]:
+    """Those of each Module within, as JSON under their paths."""
+    found = {}
+    for prefix, module in modules(model, "", {}):
+        tensors = set(map(id, module._saved_tables().values()))
+        for name, item in members(module).items():
+            if name in columns.ATTRIBUTES.values() and item is not None:
+                found[prefix + name] = _encode(columns.plain(list(item)))
+            elif id(item) not in tensors and _is_data(item):
+                found[prefix + name] = _encode(item)
+    return found
+
+
+def decoded(entries: Any) -> dict[str, Any]:
+    return {path: _decode(entry) for path, entry in dict(entries).items()}
+
+
+def _is_data(item: Any, above: tuple[int, ...] = ()) -> bool:
+    """A bare Python number is not: it is a setting, such as a dropout rate, of whoever loads."""
+    if type(item) in PLAIN_ARRAYS or isinstance(item, np.generic):
+        return item.dtype.kind in "biuf"
+    if type(item) not in (list, tuple, dict) or not item or id(item) in above:
+        return False
+    above = (*above, id(item))
+    if type(item) is dict:
+        return all(type(key) is str and _is_data(x, above) for key, x in item.items())
+    return all(type(x) in (bool, int, float) or _is_data(x, above) for x in item)
+
+
+def _encode(item: Any) -> Any:
+    if isinstance(item, (np.ndarray, np.generic)):
+        shape = item.shape if isinstance(item, np.ndarray) else None
+        return {"array": [item.dtype.str, shape, base64.b64encode(item.tobytes()).decode()]}
+    if isinstance(item, dict):
+        return {"dict": {key: _encode(x) for key, x in item.items()}}
+    if isinstance(item, (list, tuple)):
+        return {type(item).__name__: list(map(_encode, item))}
+    return item
+
+
+def _decode(entry: Any) -> Any:
+    match entry:
+        case {"array": [dtype, shape, text]}:
+            flat = np.frombuffer(base64.b64decode(text), dtype).copy()
+            return flat.reshape(())[()] if shape is None else flat.reshape(shape)
+        case {"dict": entries}:
+            return decoded(entries)
+        case {"list": entries}:
+            return list(map(_decode, entries))
+        case {"tuple": entries}:
+            return tuple(map(_decode, entries))
+        case dict():
+            raise ValueError(f"unknown kind of attribute {list(entry)}")
+    return entry
