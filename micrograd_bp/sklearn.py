@@ -27,6 +27,7 @@ except ImportError as error:
     ) from error
 
 from . import losses
+from ._support import columns
 from ._support.scalars import bounded, count
 from ._support.tables import Array, numbers
 from .activations import Activation
@@ -68,13 +69,13 @@ class _Network(BaseEstimator):  # type: ignore[misc]
         model_: MLP = field(init=False)
 
     @property
-    def coefs_(self) -> list[Array]:
+    def coefs_(self) -> tuple[Array, ...]:
         """Read-only copies of the weights, each shaped (inputs, outputs), as in scikit-learn."""
-        return [W.T for W in self.model_.weights]
+        return tuple(W.T for W in self.model_.weights)  # a list would swallow `coefs_[0] = W`
 
     @property
-    def intercepts_(self) -> list[Array]:
-        return self.model_.biases
+    def intercepts_(self) -> tuple[Array, ...]:
+        return tuple(self.model_.biases)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -109,6 +110,7 @@ class _Network(BaseEstimator):  # type: ignore[misc]
             converged = self._minimize(model, X, T)
         else:
             converged = self._descend(model, X, y, T, rng)
+        model.feature_names_in_ = columns.learnt(self, "X")
         self.model_ = model
         if not converged:
             message = f"training had not converged after {self.n_iter_} of max_iter={self.max_iter}"

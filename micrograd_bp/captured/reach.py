@@ -306,7 +306,8 @@ class Reach:
         return nodes.Bundle(function, [owner], lambda new: getattr(new, name))
 
     def _instance(self, item: Any, lenient: bool) -> Node | None:
-        kind, space = type(item), code.home(type(item))
+        kind: Any = type(item)
+        space = code.home(kind)
         name, is_users = code.package(space), self._is_users_class(kind)
         self._uses(space)
         tracing = name == "micrograd_bp" and ".compiler." in kind.__module__

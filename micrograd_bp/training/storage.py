@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from itertools import pairwise
@@ -11,14 +12,17 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from .._support.borrowing import exclusively
 from .._support.files import write_atomically
 from .._support.tables import Array
 from ..activations import Activation, Gaussian
 from ..grnn import GRNN
-from ..module import Module, saved_tables
+from ..module import Module, SavedState, restore, saved_tables
 from ..nn import MLP, Layer, Neuron
+from . import attributes
 
 FORMAT, VERSION = "micrograd_bp", 1
+_MOST_METADATA = 90_000_000  # bytes; safetensors reads no header of over 100 MB
 
 Tensors = dict[str, Array]
 Architecture = dict[str, Any]
@@ -34,8 +38,17 @@ def save(model: Module, path: str | os.PathLike[str]) -> None:
         "format_version": str(VERSION),
         "architecture": json.dumps(architecture),
     }
+    if kept := attributes.encoded(model):
+        metadata["attributes"] = json.dumps(kept)
+    if len(json.dumps(metadata)) > _MOST_METADATA:
+        largest = max(kept, key=lambda path: len(json.dumps(kept[path])))
+        raise ValueError(
+            f"the model's constant arrays are too large for the file's header, {largest} most of "
+            "all. Keep data outside the model, or pickle it"
+        )
     # safetensors writes an array's memory as it lies, whatever its strides.
     tensors = {name: np.array(tensor, dtype=float, order="C") for name, tensor in tensors.items()}
+    metadata["sha256"] = _checksum(metadata, tensors)
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -56,7 +69,10 @@ def load(path: str | os.PathLike[str]) -> Any:
                 raise ValueError(f"it is damaged: the tensors {odd} are not float64")
             tensors = {name: file.get_tensor(name) for name in names}
         try:
-            return _rebuild(json.loads(metadata["architecture"]), tensors)
+            if "sha256" in metadata and metadata["sha256"] != _checksum(metadata, tensors):
+                raise ValueError("its checksum shows that it has changed since it was saved")
+            model = _rebuild(json.loads(metadata["architecture"]), tensors)
+            return _with(model, attributes.decoded(json.loads(metadata.get("attributes", "{}"))))
         except (KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"it is damaged: {cause}") from error
@@ -65,6 +81,25 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"cannot load {path}: {problem}") from error
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
+
+
+def _checksum(metadata: dict[str, str], tensors: Tensors) -> str:
+    """Of all that decides the model, whatever the order in which the file has it."""
+    texts, names = [metadata["architecture"], metadata.get("attributes")], sorted(tensors)
+    shapes = [[name, tensors[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([*texts, shapes]).encode())
+    for name in names:
+        digest.update(np.ascontiguousarray(tensors[name], dtype="<f8").data)
+    return digest.hexdigest()
+
+
+def _with(model: Module | Tensors, kept: dict[str, Any]) -> Module | Tensors:
+    if isinstance(model, Module):
+        restore(model, kept)
+    elif kept:
+        model = SavedState(model)
+        model.attributes = kept
+    return model
 
 
 def _check_format(metadata: dict[str, str], dtypes: set[str]) -> None:
@@ -85,6 +120,7 @@ def _check_format(metadata: dict[str, str], dtypes: set[str]) -> None:
         )
 
 
+@exclusively
 def _describe(model: Module) -> tuple[Architecture, Tensors]:
     state = model.state_dict() | saved_tables(model)
     if type(model) is GRNN and state.keys() == {"X", "Y", "sigma"}:
