@@ -22,7 +22,10 @@ def is_library(module: str | None) -> bool:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not is_library(frame.f_globals.get("__name__"))
+    name = frame.f_globals.get("__name__")
+    if name is None and frame.f_back:  # SciPy, for one, makes functions with `exec`
+        return not str(frame.f_back.f_globals.get("__name__")).startswith("scipy.")
+    return not is_library(name) and not str(name).startswith("pandas.")
 
 
 def user_line(frame: FrameType | None = None) -> Line:

@@ -116,13 +116,12 @@ def mentions(code: CodeType) -> Mentions:
                 imports.append(step.argval)
             elif name == "IS_OP" and isinstance(before.argval, bool):
                 name = "IS_BOOL"
-            elif name == "SETUP_FINALLY" or (
-                before.opname == "PUSH_EXC_INFO" and name != "WITH_EXCEPT_START"
-            ):
-                name = "CATCH"
             elif isinstance(step.argval, frozenset):  # as in `x in {0, 1}`
                 name = "BUILD_SET"
             opcodes.add(name)
+            is_handler = before.opname == "PUSH_EXC_INFO" and name != "WITH_EXCEPT_START"
+            if is_handler or name == "SETUP_FINALLY":
+                opcodes.add("CATCH")
         texts.update(text for text in part.co_consts if isinstance(text, str))
     # pandas' query and eval look up "@name" in their caller's globals.
     variables += (name for text in texts for name in re.findall(r"@(\w+)", text))

@@ -119,6 +119,12 @@ class Reach:
         lenient = not self.is_users(space)
         self._add_shared(self._globals(running, space, lenient))
 
+    def add_cached(self) -> None:
+        """Take in what a run has left in the caches."""
+        for node in self.of(nodes.Cache):
+            node.children = self._found(node.held())
+            self._finish([])
+
     def add(self, item: object) -> None:
         self._add_shared(self._found([item]))
 
@@ -137,9 +143,6 @@ class Reach:
                     node.children += self._children(node, lenient)
             for module in list(self._modules):  # any code that was found may be handed any module
                 module.children = self._members(module)
-        for kind in (date, datetime):
-            if id(kind) in self._leaves and self.names & code.NOW:
-                self.nodes.setdefault(id(kind), nodes.Opaque(kind, code.CLOCK))
         self.is_pure = self.is_pure and self.names.isdisjoint(_IMPURE)
         fixed = (node for node in self.nodes.values() if not node.is_copied)
         below = [*shared, *(child for node in fixed for child in node.children)]
@@ -268,6 +271,8 @@ class Reach:
     def _class(self, kind: type) -> Node | None:
         space = code.home(kind)
         self._uses(space, kind.__name__)
+        if kind in (date, datetime) and self.names & code.NOW:
+            return nodes.Opaque(kind, code.CLOCK)
         # People patch the methods of our models and of Value.
         patchable = code.package(space) == "micrograd_bp" and hasattr(kind, "parameters")
         if not (self.is_users(space) or patchable or kind is Value):

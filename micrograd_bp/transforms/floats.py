@@ -172,7 +172,7 @@ class _Comparison:
             words = {"floats": f"{expected[k]:.6g}", "values": f"{actual[k]:.6g}"}
         on_floats, on_values = (self._caught(blocks, as_values) for as_values in (False, True))
         for line, error in on_values.items():
-            if line not in on_floats:
+            if line not in on_floats or error.startswith("TypeError"):
                 return describe(line, _CAUGHT.format(error=error, **words))
         reach = self.reach
         if np.isnan(expected).any() or np.isnan(actual).any() or "pandas" in reach.packages:

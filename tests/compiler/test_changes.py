@@ -129,9 +129,7 @@ def test_a_change_within_a_large_array_is_seen(setup, cost, change, traces):
 
 
 def test_an_array_that_only_eval_names():
-    names = script(
-        "y = np.ones(30_000)\ndef fn(p): return np.sum(p * eval('y')) * eval('y')[0]"
-    )
+    names = script("y = np.ones(30_000)\ndef fn(p): return np.sum(p * eval('y')) * eval('y')[0]")
     slope = bp.grad(bp.jit(names["fn"]))
     assert slope(1.0) == 30_000
     names["y"][:] = 2

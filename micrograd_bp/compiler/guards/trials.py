@@ -60,6 +60,7 @@ class Trial(Copy):
         }
         for unknown, place in (*unknowns, *self._hidden):
             substitutes[place.address] = lambda _, unknown=unknown: unknown
+        self.complaint = ""  # if a library was heard to read the clock or a file
         super().__init__(reach, substitutes, writable)
 
     @property
@@ -88,6 +89,7 @@ class Trial(Copy):
             if states != list(map(state_of, others)) and any("random" in name for name in names):
                 raise TraceError(describe(line, RANDOM))
             self._learn(listener)
+        reach.add_cached()
         return result
 
     def line_of_draw(self, program: Callable[[], object], default: Line) -> Line:
@@ -106,7 +108,7 @@ class Trial(Copy):
         reach, attributes = self.reach, set[str]()
         if listener.outside:
             line, source = listener.outside
-            raise TraceError(describe(line, _FILES if source == code.FILES else RANDOM))
+            self.complaint = describe(line, _FILES if source == code.FILES else RANDOM)
         if listener.environment:
             reach.add(os.environ)
         for body, space in listener.running.values():
@@ -119,7 +121,7 @@ class Trial(Copy):
                     reach.add_running(body, space)
         values = list(dict.fromkeys(reach.values))
         present = _attributes_of(values)
-        if attributes & {"getattr", "hasattr", "vars", "__dict__"}:  # one may be missing as yet
+        if attributes & {"getattr", "hasattr", "vars"}:  # the one that it asks for may be missing
             present |= {name for name in attributes if name.isidentifier()} - reach.names
         for name in sorted(attributes & present) if values else ():
             reach.add_node(nodes.Attribute(values, name))
@@ -160,7 +162,7 @@ def _attributes(body: Any, space: dict[str, Any]) -> set[str]:
 
 
 def _attributes_of(values: list[Value]) -> set[str]:
-    return {"grad"}.union(*map(vars, values)) if values else set()
+    return {"grad", "label"}.union(*map(vars, values)) if values else set()
 
 
 def _may_read_values(reach: Reach) -> bool:

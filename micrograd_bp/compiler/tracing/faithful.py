@@ -82,6 +82,7 @@ class _Record(NamedTuple):
     trace: Trace
     shape: Any
     changes: list[Place]
+    complaint: str
 
 
 class _CopyDiffers(Exception):
@@ -129,13 +130,13 @@ class _Tracer:
         program, reach = self.program, self.reach
         refuse_shared_opaque(reach, program.line)
         record = self._agreeing()
-        trace, shape, changes = record
+        trace, shape, changes, _ = record
         if selection.lie_within(reach, changes, program.passed):
             self.refuse(CHANGED)
         repeats = partial(self._repeats, record)
         can_be_hidden = not self.first or all(map(selection.is_data, changes))
         if changes and not (can_be_hidden and repeats(changes)):
-            if not self.first or not self._sets_up(trace):
+            if not self.first or not self._after_a_call(lambda it, its: it._is_settled(trace, its)):
                 self.refuse(STATE.format(selection.named(changes, " in ")))
             self._agrees(record, Originals(reach))
             return Faithful(trace, self.mode, shape, Guards(reach, [], []), reach)
@@ -153,8 +154,8 @@ class _Tracer:
     def refuse(self, problem: str, line: Line | None = None) -> NoReturn:
         raise TraceError(describe(line or self.program.line, problem))
 
-    def _sets_up(self, trace: Trace) -> bool:
-        """Whether the next call gives the same, and needs nothing of what it changes in turn."""
+    def _after_a_call(self, ask: Callable[[_Tracer, _Record], bool]) -> bool:
+        """What `ask` says of the next call, since the first may set things up."""
         trial = Trial(self.reach, self.writable)
         try:
             self._plain_run(None, trial)
@@ -162,13 +163,16 @@ class _Tracer:
             later = _Tracer(_After(self.program, trial, roots), Reach(*roots), self.evaluate, False)
             later.mode, later.real, later.concrete = self.mode, self.real, self.concrete
             later.writable = self.writable
-            record = later._record()
-            same = _close(trace.outputs, record.trace.outputs)
-            return same and (not record.changes or later._repeats(record, record.changes))
+            return ask(later, later._record(listen=True))
         except Exception:
             return False
         finally:
             trial.discard()
+
+    def _is_settled(self, first: Trace, record: _Record) -> bool:
+        """Whether it gives what the `first` call gave, and needs nothing of what it changes."""
+        same = _close(first.outputs, record.trace.outputs)
+        return same and (not record.changes or self._repeats(record, record.changes))
 
     def _repeats(self, record: _Record, hidden: Iterable[Place], proxies: Any = None) -> bool:
         """Whether it gives the same trace without knowing what is `hidden`."""
@@ -301,6 +305,8 @@ class _Tracer:
                 continue
             if record is None:
                 self._count()
+            elif record.complaint and not self._after_a_call(lambda _, its: not its.complaint):
+                raise TraceError(record.complaint)
             elif record.trace.unconsumed:
                 self.real |= record.trace.unconsumed  # `is` must have looked at those
             else:
@@ -331,7 +337,9 @@ class _Tracer:
         recorder, changes = self._on(
             copy, lambda: (self._recorded(copy, False, stop_early), copy.changes()), listen
         )
-        return _Record(recorder.finish(self.program.line), self.program.shape, changes)
+        return _Record(
+            recorder.finish(self.program.line), self.program.shape, changes, copy.complaint
+        )
 
     def _recorded(self, copy: Originals, plain: bool, stop_early: bool = False) -> Recorder:
         mode, reach = self.mode, self.reach
