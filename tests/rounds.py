@@ -1,7 +1,30 @@
-"""Seeded random tests take few rounds, to be quick. MICROGRAD_BP_ROUNDS multiplies them."""
+"""Splits a test's cases between the quick suite and the `slow` marker. Both assert the same."""
 
-import os
+import pytest
+from hypothesis import given, settings
 
 
-def rounds(count):
-    return count * int(os.environ.get("MICROGRAD_BP_ROUNDS", 1))
+def rounds(cases, quick):
+    """`cases` for `parametrize`, all marked slow but those in `quick`."""
+    cases, quick = list(cases), list(quick)
+    assert quick and all(case in cases for case in quick)
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=() if case in quick else pytest.mark.slow,
+        )
+        for case in cases
+    ]
+
+
+def examples(*strategies, quick, slow):
+    """Hypothesis's `given`, as one quick case and one slow case with so many examples."""
+
+    def decorate(check):
+        @pytest.mark.parametrize("count", rounds([quick, slow], quick=[quick]))
+        def test(count):
+            settings(max_examples=count)(given(*strategies)(check))()
+
+        return test
+
+    return decorate

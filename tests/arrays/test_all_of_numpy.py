@@ -32,6 +32,7 @@ FORMS = {
     "one, one, 3": lambda x: (x[0], x[3], 3),
     "M": lambda x: (square(x),),
     "cube": lambda x: (x.reshape(1, 2, 2),),
+    "cube, 2": lambda x: (x.reshape(1, 2, 2), 2),
     "M, axis": lambda x: (square(x), {"axis": 0}),
     "M, keepdims": lambda x: (square(x), {"axis": -1, "keepdims": True}),
     "x, where": lambda x: (x, {"where": INDEX > 0, "initial": 0.5}),
@@ -64,6 +65,7 @@ FORMS = {
     "x, [mask], [f]": lambda x: (x, [x > 0.5], [np.square, 1.0]),
     "index, [x]": lambda x: (INDEX % 2, [x, DATA]),
     "f, 0, M": lambda x: (np.sum, 0, square(x)),
+    "f, M, 0": lambda x: (np.sum, square(x), 0),
     "spec, M, M": lambda x: ("ij,jk->k", square(x), square(x)),
     "x, float": lambda x: (x, float),
     "x, int": lambda x: (x[[0, 2, 3]], int),
@@ -77,6 +79,15 @@ tobytes view
 """
 # These change a setting, do input or output, or take no array of numbers.
 NOT_CALLED = r"test|info|show_|set|save|load|^from|genfromtxt|options|tofile|nested|^empty$"
+# These take no floats, or NumPy does not look for Values among their arguments.
+NO_FLOATS = r"""(?x)
+bitwise_.* | invert | (gcd|lcm|left_shift|right_shift).* | (ldexp|matmul|matvec|vecdot|vecmat)\..*
+| (divmod|(not_)?equal|(greater|less)(_equal)?)\.(reduce|accumulate)
+| bartlett | blackman | hamming | hanning | kaiser | fft\.r?fftfreq | eye | identity | full | ones
+| zeros | (mask_)?indices | ravel_multi_index | unravel_index | broadcast_shapes | (un)?packbits
+| binary_repr | format_float_.* | datetime_.* | isnat | is(sub)?dtype | promote_types | typename
+| get(_include|bufsize|err|errcall) | ndarray\.(choose|device|to_device)
+"""
 
 
 def candidates():
@@ -109,6 +120,7 @@ CALLS = {
     for label, item in candidates()
     if label.split(".")[-1] not in NOT_ABOUT_NUMBERS.split()
     and (not re.search(NOT_CALLED, label.split(".")[-1]) or label.endswith("1d"))
+    and not re.fullmatch(NO_FLOATS, label)
 }
 
 
@@ -236,6 +248,8 @@ def derivative_fault(fn, point):
 def forms(label):
     """All of them, but for a ufunc, whose arguments are known."""
     ufunc = getattr(CALLS[label], "__self__", CALLS[label])
+    if label == "unwrap":  # its second argument is one number, though NumPy 2.6 does not insist
+        return ["x", "M", "cube", "M, axis", "x, 0.3", "x, 2", "M, 0, 1"]
     if not isinstance(ufunc, np.ufunc):
         return FORMS
     if ufunc is not CALLS[label]:
@@ -263,11 +277,8 @@ def findings(label):
 def test_numpys_answer_or_a_refusal(label):
     found = findings(label)
     assert not {case: x for case, x in found.items() if x not in ("same", "refused")}
-    if label in {*FUNCTIONS, *RULES, *OBJECT_LOOPS} and found:
-        assert "same" in found.values()
-
-
-ON_MASKS = "bitwise_and", "bitwise_or", "bitwise_xor", "invert"
+    assert found, "no form suits it: add one to FORMS, or its name to NO_FLOATS"
+    assert "same" in found.values() or label not in {*FUNCTIONS, *RULES, *OBJECT_LOOPS}
 
 
 def outcome(fn, point):
@@ -278,9 +289,7 @@ def outcome(fn, point):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(
-    "label", [x for x in CALLS if (FUNCTIONS.get(x) or x in RULES) and x not in ON_MASKS]
-)
+@pytest.mark.parametrize("label", [x for x in CALLS if FUNCTIONS.get(x) or x in RULES])
 def test_a_trace_follows_the_numbers_or_is_guarded(label):
     def usable(form):
         return is_fair(CALLS[label], form) and fault(label, form, SMOOTH) == "same"
@@ -289,6 +298,7 @@ def test_a_trace_follows_the_numbers_or_is_guarded(label):
         return sum(k * y for k, y in enumerate(flat(call(CALLS[label], form, x)), 1)) + 0 * x[0]
 
     form, compiled = next(filter(usable, forms(label))), bp.jit(fn)
+    assert outcome(fn, SMOOTH)  # at the other points, both may refuse
     for point in SMOOTH, -SMOOTH[::-1], *ROUGH:
         for found, right in zip(outcome(compiled, point), outcome(fn, point), strict=True):
             np.testing.assert_allclose(found, right, rtol=1e-12, atol=1e-13)

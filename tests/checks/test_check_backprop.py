@@ -23,12 +23,15 @@ sys.path.insert(0, str(Path(__file__).parent))
 import scoring
 
 CASES = {case.name: case for case in scoring.cases()}
-# The search takes over a second on these, so it runs only when more rounds are asked for.
+# Parts of the names of the faulty programs on which the search takes over a second.
 SLOW = """
 lstm- character_rnn- means_first helper_at two_at slope_at_a off_by_one sample-no_ rnn-no_transpose
 hidden_slope weights-broadcast doubled no_skip_path penalty_in_loss_only pasted forward_bias
 ones-no_slope far_off wrong_column bias_penalised mask_never_true wrong_count
 """
+FAULTY = [name for name, case in CASES.items() if case.faults]
+QUICK = [name for name in FAULTY if not any(word in name for word in SLOW.split())]
+HARDER = {case.name: case for case in scoring.cases(scoring.PROGRAMS / "harder")}
 rng = np.random.default_rng(0)
 X, Y, W = rng.normal(size=(5, 3)), rng.normal(size=(5, 2)), rng.normal(size=(3, 2))
 
@@ -51,27 +54,45 @@ def report_on(name, folder):
 
 
 def test_the_corpus_is_large_enough():
-    faulty = sum(bool(case.faults) for case in CASES.values())
-    assert faulty >= 40 and len(CASES) - faulty >= 12
+    assert len(FAULTY) >= 40 and len(CASES) - len(FAULTY) >= 12
+    assert len(HARDER) >= 70 and HARDER.keys() > NO_LINE | NO_FIX
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_program(name, tmp_path, monkeypatch):
-    case = CASES[name]
-    slow = rounds(1) == 1 and any(word in name for word in SLOW.split())
-    monkeypatch.setattr(check, "SECONDS", 0 if slow else 60)  # a slow machine finds the same
-    result = scoring.score(case, tmp_path)
-    assert result.report.ok == (not case.faults), str(result.report)
-    if case.faults and not slow:
-        assert result.named and result.works and result.restores, str(result.report)
+@pytest.mark.parametrize("name", rounds(FAULTY, quick=QUICK))
+def test_a_faulty_program_gets_its_line_and_a_fix(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "SECONDS", 60)  # so that a slow machine finds the same
+    result = scoring.score(CASES[name], tmp_path)
+    assert not result.report.ok, str(result.report)
+    assert result.named and result.works and result.restores, str(result.report)
+
+
+# The harder programs get their line and a fix, but for these.
+NO_LINE = {"parameter_objects-skipped", "tied_weights-tied", "while_loop-nobias"}
+NO_FIX = {"parameter_objects-skipped", "norm_clipping-a", "tied_weights-noclip"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, case in HARDER.items() if case.faults])
+def test_a_harder_faulty_program(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "SECONDS", 60)
+    result = scoring.score(HARDER[name], tmp_path)
+    assert not result.report.ok, str(result.report)
+    assert result.named == (name not in NO_LINE), str(result.report)
+    assert result.offered == result.works == result.restores == (name not in NO_FIX)
+
+
+@pytest.mark.parametrize("name", [name for name in FAULTY if name not in QUICK])
+def test_the_verdict_needs_no_search(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "SECONDS", 0)
+    assert not report_on(name, tmp_path).ok
 
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in scoring.cases(scoring.PROGRAMS / "harder") if not case.faults],
+    [case for case in (*CASES.values(), *HARDER.values()) if not case.faults],
     ids=lambda case: case.name,
 )
-def test_no_false_alarm_on_harder_programs(case, tmp_path):
+def test_no_false_alarm(case, tmp_path):
     report = bp.check_backprop(*scoring.load(case.source, tmp_path))
     assert report.ok and report.right, str(report)
 

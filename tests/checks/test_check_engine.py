@@ -1,6 +1,7 @@
 """check_engine, on classes like public ones, and on micrograd's with one slip made in it."""
 
 import inspect
+import re
 import sys
 
 import micrograd.engine
@@ -80,7 +81,6 @@ SLIPS = [
     ("out._backward = _backward", "pass", "no_gradient __add__", "L = a + b"),
     ("= _backward\n", "= _backward()\n", "raises __add__", "L = a + b"),
     ("reversed(topo)", "topo", "order backward", "L = (a + c) + b"),
-    ("if v not in visited", "if True", "visited_twice backward", None),
     ("self.grad = 1", "pass", "no_seed backward", "L = a + b"),
     ("self.grad = 0", "self.grad = 1", "initial_gradient __init__", "L = a + b"),
     ("(self):\n\n        # topological order all of the children in the graph\n        topo = []",
@@ -88,28 +88,50 @@ SLIPS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("old", "new", "cause", "shown"), SLIPS, ids=[s[2] for s in SLIPS])
+VISITED_TWICE = "if v not in visited", "if True", "visited_twice backward", None
+
+
+def slips(pattern):
+    chosen = [slip for slip in SLIPS if re.match(pattern, slip[2])]
+    assert chosen
+    return pytest.mark.parametrize("old, new, cause, shown", chosen, ids=[s[2] for s in chosen])
+
+
+@slips("")
 def test_one_slip_is_one_mistake_whose_example_shows_it(tmp_path, old, new, cause, shown):
     cls = edited(tmp_path, (old, new))
     report = bp.check_engine(cls)
     assert named(report) == {cause}, str(report)
     (mistake,) = report.mistakes
     assert mistake.file == str(tmp_path / "mine.py")
-    if mistake.code == "visited_twice":  # the numbers depend on the order of a set
-        assert len(example(mistake)) == 5
-        return
     assert shown in example(mistake)
-    if mistake.code in ("overwrites", "missing_upstream", "local_derivative"):
-        assert new in (tmp_path / "mine.py").read_text().splitlines()[mistake.line - 1]
-    if " and should be " in mistake.message and mistake.code != "wrong_value":
-        names = {"Value": cls}
-        exec("\n".join(example(mistake)), names)
-        what, _, got, *_, right = mistake.message.splitlines()[-1].replace(",", "").split()
-        assert eval(what, names) == pytest.approx(float(got), rel=1e-5) != float(right[:-1])
+
+
+@slips("overwrites|missing_upstream|local_derivative")
+def test_a_slip_in_a_backward_step_gets_its_line(tmp_path, old, new, cause, shown):
+    (mistake,) = bp.check_engine(edited(tmp_path, (old, new))).mistakes
+    assert new in (tmp_path / "mine.py").read_text().splitlines()[mistake.line - 1]
+
+
+@slips("(?!raises|wrong_value)")
+def test_an_example_gives_the_wrong_number_that_it_quotes(tmp_path, old, new, cause, shown):
+    names = {"Value": edited(tmp_path, (old, new))}
+    (mistake,) = bp.check_engine(names["Value"]).mistakes
+    exec("\n".join(example(mistake)), names)
+    what, _, got, *_, right = mistake.message.splitlines()[-1].replace(",", "").split()
+    assert eval(what, names) == pytest.approx(float(got), rel=1e-5) != float(right[:-1])
+
+
+def test_a_node_that_is_visited_twice(tmp_path):
+    report = bp.check_engine(edited(tmp_path, VISITED_TWICE[:2]))
+    assert named(report) == {"visited_twice backward"}, str(report)
+    (mistake,) = report.mistakes
+    assert mistake.file == str(tmp_path / "mine.py")
+    assert len(example(mistake)) == 5  # its numbers depend on the order of a set
 
 
 def test_independent_slips_are_all_named(tmp_path):
-    chosen = [SLIPS[k] for k in (1, 4, 7, 15, 16)]
+    chosen = [SLIPS[k] for k in (1, 4, 7, 15)] + [VISITED_TWICE]
     report = bp.check_engine(edited(tmp_path, *(slip[:2] for slip in chosen)))
     assert named(report) == {slip[2] for slip in chosen}
     assert ["__truediv__", "a / b, a / 4", "fails through __pow__"] in report.rows

@@ -16,9 +16,10 @@ def plant(monkeypatch, op, factor):
 
 
 @pytest.mark.parametrize("gain", [1e-3, 1, 30])
-def test_random_networks_agree(gain):
+@pytest.mark.parametrize("count", rounds([40, 100], quick=[40]))
+def test_random_networks_agree(gain, count):
     rng = np.random.default_rng(0)
-    for _ in range(rounds(40)):
+    for _ in range(count):
         report = check(random_net(rng, gain=gain))
         assert report.ok and report.max_error < 1e-14 and not report.mistakes, str(report)
 

@@ -73,18 +73,19 @@ def test_a_trailing_zero():
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_right_work_passes(style):
-    for seed in range(rounds(3)):
-        net, decimals = exercise(seed), 2 + seed % 3
-        work = by_hand(net, decimals, style)
-        for shown in (work, {"dW": work["dW"]}):
-            report = check(net, **shown, decimals=decimals)
-            assert report, str(report)
+@pytest.mark.parametrize("seed", rounds(range(15), quick=range(3)))
+def test_right_work_passes(style, seed):
+    net, decimals = exercise(seed), 2 + seed % 3
+    work = by_hand(net, decimals, style)
+    for shown in (work, {"dW": work["dW"]}):
+        report = check(net, **shown, decimals=decimals)
+        assert report, str(report)
 
 
-def test_without_the_keyword_rounding_is_not_taken_for_a_mistake():
+@pytest.mark.parametrize("count", rounds([4, 15], quick=[4]))
+def test_without_the_keyword_rounding_is_not_taken_for_a_mistake(count):
     hinted = 0
-    for seed in range(rounds(4)):
+    for seed in range(count):
         net = exercise(seed, sizes=[2, 2, 1], rows=1, names=["sigmoid"] * 2, loss="squared_error")
         work = by_hand(net, style="each operation")
         assert check(net, **work)
@@ -115,9 +116,10 @@ def test_a_slip_in_a_step_that_is_not_shown_counts_once():
     assert named(check(NET, dW=work["dW"], db=work["db"], decimals=4)) == [("unknown", 1)]
 
 
-@pytest.mark.parametrize(
-    "code", [code for code in CODES if code != "extra_derivative"][:: 3 if rounds(1) == 1 else 1]
-)
+KNOWN = [code for code in CODES if code != "extra_derivative"]
+
+
+@pytest.mark.parametrize("code", rounds(KNOWN, quick=KNOWN[::3]))
 def test_known_mistakes_are_named(code):
     net = exercise(0, sizes=[2, 3, 3, 4], rows=5, names=["tanh"] * 3, loss="half_squared_error")
     work = backprop(net, code, 0 if code == "missing_transpose" else 1)

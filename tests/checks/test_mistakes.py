@@ -30,9 +30,10 @@ RIGHT = backprop(NET)
 
 
 @pytest.mark.parametrize("code", CODES)
-def test_a_planted_mistake_is_named_in_random_networks(code):
+@pytest.mark.parametrize(("doubles", "singles"), rounds([(1, 1), (8, 2)], quick=[(1, 1)]))
+def test_a_planted_mistake_is_named_in_random_networks(code, doubles, singles):
     rng = np.random.default_rng(CODES.index(code))
-    for dtype in [float, np.float32] * rounds(1):
+    for dtype in [float] * doubles + [np.float32] * singles:
         report = planted(code, rng, dtype)
         codes = [mistake.code for mistake in report.mistakes]
         assert not report and code in codes and text(report), str(report)
@@ -41,9 +42,10 @@ def test_a_planted_mistake_is_named_in_random_networks(code):
 
 @pytest.mark.parametrize("dtype", [float, np.float32])
 @pytest.mark.parametrize("regime", ["ordinary", "saturated", "minimum"])
-def test_right_code_raises_no_alarm(regime, dtype):
+@pytest.mark.parametrize("count", rounds([8, 25], quick=[8]))
+def test_right_code_raises_no_alarm(regime, dtype, count):
     rng = np.random.default_rng(0)
-    for _ in range(rounds(8)):
+    for _ in range(count):
         report = right_code(regime, rng, dtype)
         assert report, str(report)
 

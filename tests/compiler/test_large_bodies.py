@@ -101,7 +101,7 @@ def test_other_derivatives_and_backward():
 
 
 @pytest.mark.usefixtures("every_body_is_large")
-@pytest.mark.parametrize("seed", range(101, 101 + rounds(4)))
+@pytest.mark.parametrize("seed", rounds(range(101, 121), quick=range(101, 105)))
 def test_random_programs(seed):
     check_random_program(seed)
 

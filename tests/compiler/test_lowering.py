@@ -14,7 +14,7 @@ import micrograd_bp as bp
 from micrograd_bp import Value as V
 
 SIZES = (1, 2, 3, 4, 5, 8, 9, 12, 16, 17)
-SEEDS = range(rounds(12))
+SEEDS = rounds(range(50), quick=range(12))
 
 
 class Tangle(bp.Module):

@@ -77,7 +77,7 @@ def program(rng, examples):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("first", range(0, rounds(100), 50))
+@pytest.mark.parametrize("first", rounds(range(0, 600, 50), quick=[0, 50]))
 def test_random_programs(first):
     for seed in range(first, first + 50):
         rng = random.Random(seed)

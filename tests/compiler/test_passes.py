@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from rounds import rounds
+from rounds import examples
 
 import micrograd_bp as bp
 from micrograd_bp import Value as V
@@ -51,8 +50,13 @@ def test_sharing_folding_and_dropping():
     assert str(math.sqrt(8)) in text
 
 
-@settings(max_examples=rounds(8))
-@given(st.integers(1, 38), st.integers(2, 38) | st.integers(64, 77), st.integers(1, 9))
+@examples(
+    st.integers(1, 38),
+    st.integers(2, 38) | st.integers(64, 77),
+    st.integers(1, 9),
+    quick=8,
+    slow=60,
+)
 def test_matrix_products_of_every_shape(m, k, n):
     rng = np.random.default_rng(0)
     A, B, C = rng.normal(size=(m, k)), rng.normal(size=(k, n)), rng.normal(size=(m, n))
@@ -141,8 +145,9 @@ def gradient_scale(root, leaves):
 
 
 @pytest.mark.filterwarnings("ignore:the result is", "ignore:a gradient is")
-@settings(max_examples=rounds(100))
-@given(programs, st.lists(st.tuples(*[numbers] * 5), min_size=2, max_size=6))
+@examples(
+    programs, st.lists(st.tuples(*[numbers] * 5), min_size=2, max_size=6), quick=100, slow=400
+)
 def test_random_programs_over_changing_calls(program, calls):
     captured = [V(0.0), V(0.0)]
 

@@ -15,7 +15,7 @@ from rounds import rounds
 import micrograd_bp as bp
 
 
-@pytest.mark.parametrize("seed", range(1, 1 + rounds(8)))
+@pytest.mark.parametrize("seed", rounds(range(40), quick=range(1, 9)))
 def test_random_programs(seed):
     check_random_program(seed)
 
@@ -36,7 +36,7 @@ def whole_array_step(rng, u, x):
     )()
 
 
-@pytest.mark.parametrize("seed", range(rounds(4)))
+@pytest.mark.parametrize("seed", rounds(range(20), quick=range(4)))
 def test_random_steps_of_a_long_state(seed):
     def fn(x):
         def step(u, _):

@@ -90,7 +90,9 @@ def test_the_recurrence_equals_the_unrolled_product():
 
 
 def test_the_jacobian_between_layers_is_the_graphs():
-    for net in NETS:
+    deep = [net for net in NETS if len(net["weights"]) > 1]
+    assert deep
+    for net in deep:
         z = model_of(net).forward(net["X"][0].tolist()).z
         for k, expected in enumerate(jacobians(net, analytic.backprop(**net).z)[:-1]):
             for j, later in enumerate(z[k + 1]):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import scipy.special
 from extra_references import EXTRA
+from rounds import rounds
 
 import micrograd_bp as bp
 from micrograd_bp._support.user_ops import CALLBACKS
@@ -81,8 +82,9 @@ BACK_ENDS = [eager, as_graph, compiled_scalar, compiled_vector]
 BUILT_IN = [name for name in OPS if name not in ("primitive", *CALLBACKS)]
 every_op = pytest.mark.parametrize("name", BUILT_IN)
 every_back_end = pytest.mark.parametrize("back_end", BACK_ENDS)
-# For what is settled before a tape's instructions are chosen, one compiled back end will do.
-both_paths = pytest.mark.parametrize("back_end", [eager, compiled_scalar])
+two_back_ends_quickly = pytest.mark.parametrize(
+    "back_end", rounds(BACK_ENDS, quick=[eager, compiled_scalar])
+)
 
 
 def of(name):
@@ -280,7 +282,7 @@ def test_value_and_first_derivatives(name, back_end):
     assert not faults
 
 
-@both_paths
+@two_back_ends_quickly
 @every_op
 def test_second_derivatives(name, back_end):
     points, faults = smooth_points(name), []
@@ -302,7 +304,7 @@ def test_edges_follow_numpy(name, back_end):
         assert_same(gradients, eager(of(name), points)[1], points)
 
 
-@both_paths
+@two_back_ends_quickly
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.arity == 2])
 def test_a_constant_operand_acts_as_a_value_does(name, back_end):
     for constant, side in itertools.product([0, 1, -1, 2, 0.5, inf], (0, 1)):

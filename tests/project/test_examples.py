@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from rounds import rounds
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -34,13 +35,14 @@ EXPECTED = {
     "worksheets.py": [(r"(?s)A: right.*B: (\d) slip.*missing_transpose", 1, 1)],
     "transformer.py": [(r"([\d.]+) in the last", 0, 2.6)],
 }
-ARGUMENTS = {"transformer.py": ["500"]}
+COMMANDS = [*sorted(path.name for path in EXAMPLES.glob("*.py")), "transformer.py 500"]
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
-def test_example(name, tmp_path):
+@pytest.mark.parametrize("command", rounds(COMMANDS, quick=set(COMMANDS) - {"transformer.py"}))
+def test_example(command, tmp_path):
+    name, *arguments = command.split()
     done = subprocess.run(
-        [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / name, *ARGUMENTS.get(name, ())],
+        [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / name, *arguments],
         cwd=tmp_path,
         env={**os.environ, "PYTHONIOENCODING": "ascii"},  # so any Windows code page will do
         capture_output=True,
@@ -49,5 +51,5 @@ def test_example(name, tmp_path):
     assert done.returncode == 0, done.stderr
     for pattern, low, high in EXPECTED[name]:
         assert low <= float(re.search(pattern, done.stdout)[1]) <= high
-    for written in re.findall(r"[wW]rote .*?(\w+\.\w+)", done.stdout):
-        assert (tmp_path / written).stat().st_size > 0
+    announced = re.findall(r"\w+\.\w+", " ".join(re.findall(r"[wW]rote .*", done.stdout)))
+    assert set(announced) == {path.name for path in tmp_path.glob("*.*") if path.stat().st_size}

@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from rounds import rounds
+from rounds import examples
 from scipy.optimize import minimize
 
 import micrograd_bp as bp
@@ -59,13 +58,14 @@ def assert_paths_agree(make, X, Y, **options):
 
 
 @pytest.mark.filterwarnings("ignore:binary_cross_entropy takes logits")
-@settings(max_examples=rounds(40))
-@given(
+@examples(
     st.lists(st.tuples(st.integers(1, 19), st.sampled_from(ACTIVATIONS)), min_size=1, max_size=4),
     st.integers(1, 9),
     st.integers(1, 21),
     st.sampled_from(LOSSES),
     st.integers(0, 1000),
+    quick=40,
+    slow=120,
 )
 def test_graph_tape_and_closed_forms_agree(layers, nin, rows, loss, seed):
     widths, activations = map(list, zip(*layers, strict=True))
@@ -119,7 +119,8 @@ def test_both_paths_train_alike(loss, optimizer, batch_size):
     )
 
 
-@pytest.mark.parametrize(("loss", "optimizer"), list(zip(LOSSES, OPTIMIZERS, strict=True)))
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_hundred_steps_match_pytorch(loss, optimizer):
     torch = pytest.importorskip("torch")
     F = torch.nn.functional

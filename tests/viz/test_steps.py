@@ -122,7 +122,8 @@ def test_every_op_has_its_steps_at_awkward_numbers():
             x = Value(xs[0])
             operands = [rng.choice([x, Value(number), number]) for number in xs]
             root = apply(op, *([Value(0.0), *operands] if name == "take" else operands))
-            for step in animate_backward(root)._steps:
-                if step["phase"] == "backward":
-                    assert step["local"] in step["why"]
-                    assert bool(step["note"]) == (step["grad"] in ("NaN", "inf", "−inf"))
+            backward = [s for s in animate_backward(root)._steps if s["phase"] == "backward"]
+            assert bool(backward) == bool(root._prev), name
+            for step in backward:
+                assert step["local"] in step["why"]
+                assert bool(step["note"]) == (step["grad"] in ("NaN", "inf", "−inf"))
