@@ -30,6 +30,19 @@ FUNCTIONS.update(dict.fromkeys(NUMPYS_OWN.split()))
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9)]
 
 
+@implements("unwrap")
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> Any:
+    """From each step that is too long, take the nearest whole number of periods."""
+    if np.ndim(discont) or np.ndim(period):
+        raise TypeError("discont and period must each be one number")
+    angles = np.moveaxis(as_array(p), axis, -1)
+    steps, half = np.diff(angles, prepend=angles[..., :1]), period / 2
+    turns = np.sign(steps) * np.ceil((abs(steps) - half) / period)  # half a period stays
+    turns = np.where(abs(steps) < (half if discont is None else discont), 0.0, turns)
+    turns[..., :1] = 0.0
+    return np.moveaxis(angles - period * np.cumsum(turns, axis=-1), -1, axis)
+
+
 @implements("round", "around")
 def _round(a: Any, decimals: int = 0) -> Any:
     scale = 10.0 ** abs(decimals)

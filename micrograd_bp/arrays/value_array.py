@@ -35,6 +35,10 @@ class ValueArray(np.ndarray[Any, Any]):
     argpartition, nonzero, round = map(_as_function, ("argpartition", "nonzero", "round"))
     searchsorted, dot, take = map(_as_function, ("searchsorted", "dot", "take"))
 
+    # From NumPy 2.5, these two of an object array are ufuncs, and so `real` would be a copy.
+    real: Any = property(lambda self: self, lambda self, items: self.__setitem__(..., items))
+    imag: Any = property(np.imag)
+
     def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
         return np.compress(condition, self, *args, **options)
 

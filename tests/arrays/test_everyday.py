@@ -39,6 +39,11 @@ both_ways = pytest.mark.parametrize("wrap", [lambda fn: fn, bp.jit], ids=["eager
         (lambda p: p[p.astype(int)].sum() + p.astype(float)[0], [1.2, 1.7], 4.6, [1, 2]),
         (lambda p: np.vectorize(lambda x: x if x > 0 else 0.0)(p).sum(), [1, -1], 1, [1, 0]),
         (lambda p: np.maximum(pd.Series([1.0, 3.0]), p[0]).sum(), [2], 5, [1]),
+        (lambda p: p.std() + p.var(), [1, 5], 6, [-2.5, 2.5]),
+        (lambda p: np.array([*p]).std() + np.array([*p]).var(), [1, 5], 6, [-2.5, 2.5]),
+        (lambda p: p.real @ (p.imag + 2) + np.array([*p]).real[0], [1, 5], 13, [3, 2]),
+        (lambda p: np.unwrap(p, period=4) @ [1, 2, 3], [1, 4, 6], 7, [1, 2, 3]),
+        (lambda p: np.unwrap(p[:2], period=p[2])[1], [1, 8, 3], 2, [0, 1, -2]),
         (lambda p: ((p > 0) + (p > 1)) @ p + (~(p > 1)[0]) * p[0], [0.5, 2], 3, [2, 1]),
     ],
 )
@@ -181,3 +186,25 @@ def test_another_array_class_gets_its_turn():
 def test_a_refusal_names_the_call_and_the_way_round(fn, words, wrap):
     with pytest.raises(TypeError, match=words):
         bp.grad(wrap(fn))([1.0, 2.0])
+
+
+def test_the_real_part_is_a_view():
+    x = bp.array([1.0, 2.0])
+    x.real[0] = 3.0
+    x.real *= 2
+    assert (x[0], x[1].data) == (6, 4)
+
+
+@both_ways
+@pytest.mark.parametrize("rows", [4, 600])
+@pytest.mark.parametrize(
+    "part", [lambda a: a.std(), lambda a: a.var(), lambda a: a.real, lambda a: a.imag, np.unwrap]
+)
+def test_what_new_numpy_does_by_private_ufuncs(part, rows, wrap):
+    def fn(w, data):
+        return np.sum(part(w * data)) + w * np.sum(part(data))
+
+    derivative = bp.value_and_grad(wrap(fn))
+    for data in np.random.default_rng(0).normal(0, 3, (2, rows)):
+        slope = (fn(1.5 + 1e-7, data) - fn(1.5 - 1e-7, data)) / 2e-7
+        assert_allclose(derivative(1.5, data), [fn(1.5, data), slope], rtol=1e-6)

@@ -111,7 +111,7 @@ class Reach:
             return [real(item)] * (kind is Spy), True
         if issubclass(kind, _CONTAINERS):
             return self._container(item), True
-        attributes = vars(item) if hasattr(kind, "__dict__") and kind.__dictoffset__ else {}
+        attributes = getattr(item, "__dict__", {}) if kind.__dictoffset__ else {}
         if "__wrapped__" in attributes:  # and not a wrapper's own cache or tapes
             return [attributes["__wrapped__"]], True
         if not self._owns(kind) and _package(kind) not in _PLAIN:
