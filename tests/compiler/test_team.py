@@ -1,5 +1,6 @@
 """Large products, whose rows the threads share."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import micrograd_bp as bp
-from micrograd_bp.compiler.native import matrix, team, threads
+from micrograd_bp.compiler.native import cache, emit, matrix, team, threads
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(21, 9)), RNG.normal(size=(21, 11))
@@ -25,7 +26,8 @@ def lent(monkeypatch):
 
 def trained(momentum=0, **options):
     model = bp.MLP(9, [10, 11], activation="tanh", seed=0)
-    optimizer = bp.SGD(model.parameters(), 0.1, momentum)
+    # At a rate of 0.1, steps on single rows are unstable, and swell a rounding 10,000-fold.
+    optimizer = bp.SGD(model.parameters(), 0.02, momentum)
     bp.train(model, X, Y, optimizer, **{"epochs": 2, "seed": 0, "progress": False, **options})
     return model.get_vector()
 
@@ -35,7 +37,7 @@ def trained(momentum=0, **options):
 def test_training_equals_the_eager_graph(lent, momentum, batch_size):
     results = [trained(momentum, batch_size=batch_size, jit=jit) for jit in (True, False)]
     assert 2 in lent
-    assert_allclose(*results, rtol=1e-9, atol=1e-12)
+    assert_allclose(*results, rtol=1e-12, atol=1e-14)
 
 
 def test_the_bits_do_not_depend_on_the_threads(lent, monkeypatch):
@@ -51,6 +53,18 @@ def test_callers_that_compete_for_the_helpers_all_finish():
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: trained(batch_size=8, epochs=300), range(3)))
     assert_array_equal(results, [trained(batch_size=8, epochs=300)] * 3)
+
+
+def test_the_end_of_a_stage_is_read_with_an_acquire(monkeypatch):
+    """No x86 processor can show the race, so this looks at the code that reads the count."""
+    texts, reads, module = [], [], emit.module
+    monkeypatch.setattr(cache, "read", lambda key: None)
+    monkeypatch.setattr(emit, "module", lambda *args: texts.append(module(*args)) or texts[-1])
+    read = threads._acquiring_reader.__wrapped__()
+    assert re.search(r"load atomic .* acquire", texts[0])
+    monkeypatch.setattr(threads, "_acquiring_reader", lambda: lambda t: reads.append(read(t)) or 2)
+    threads.run(threads.Stage(0, 2, 0), lambda _, t, stage: t.__setitem__(threads.DONE, 2), None)
+    assert reads == [2]
 
 
 def test_products_that_are_cut_into_blocks():

@@ -7,6 +7,7 @@ whether to stop. A helper that wakes too late finds no part left, and touches no
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import threading
 import time
@@ -51,14 +52,24 @@ def run(stage: Stage, call: Callable[[int, Any, int], object], keep: object, mos
         return
     threads = 1 if stage.parts == 1 else most or min(stage.parts, most_threads())
     try:
+        parts_done = _acquiring_reader()
         lend([(call, thread, ticket, stage.number, kept) for thread in range(own, threads)])
         if own:
             call(0, ticket, stage.number)
-        while ticket[DONE] < stage.parts:
+        while parts_done(ticket) < stage.parts:
             time.sleep(0.00005 if own else 0.0005)
         kept.clear()  # or a late helper would hold a result that the next call could reuse
     finally:
         ticket[STOP] = 1
+
+
+@functools.cache
+def _acquiring_reader() -> Callable[[Any], int]:
+    """After a plain read of DONE, an Arm core may still see a helper's results as they were."""
+    from .assembly import I64
+    from .loader import load
+
+    return load("parts done", lambda ticket: ticket.of(I64).watch(DONE), "p", cached=True)
 
 
 def lend(jobs: list[tuple[Any, ...]]) -> None:
