@@ -75,6 +75,33 @@ def test_a_fork_while_another_thread_compiles():
     assert (result.result(), child.exitcode) == (6, 15)
 
 
+PROCESSOR = """
+import sys
+from llvmlite import binding
+
+def features():
+    if not sys.argv[2]:
+        raise RuntimeError("failed to get host cpu features.")
+    return binding.FeatureMap({name[1:]: name[0] == "+" for name in sys.argv[2].split(",")})
+
+binding.get_host_cpu_name, binding.get_host_cpu_features = lambda: sys.argv[1], features
+import micrograd_bp as bp
+
+f = bp.jit(lambda x: x * x)
+assert bp.grad(f)(3.0) == 6 and f.traces
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [("oryon-1", "+neon,+crc"), ("oryon-1", ""), ("i686", ""), ("new", "+new")],
+)
+def test_a_processor_that_llvm_cannot_compile_for(name, features):
+    command = [sys.executable, "-c", PROCESSOR, name, features]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "not a recognized" not in done.stderr, done.stderr
+
+
 EAGER = """
 import warnings
 import numpy as np

@@ -31,9 +31,12 @@ with suppress(RuntimeError):  # 0.44 needs this call, and later versions refuse 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 
-_CPU, FEATURES = binding.get_host_cpu_name(), ""
+# Only x86-64 has wider registers than its baseline for this code to use. Elsewhere the processor's
+# name would gain little, and LLVM ends the process if its model of that one has a gap (oryon-1).
+_CPU, FEATURES = "generic", ""
 with suppress(RuntimeError):  # LLVM cannot tell on every system
-    FEATURES = binding.get_host_cpu_features().flatten()
+    if "+64bit" in (_found := binding.get_host_cpu_features().flatten()).split(","):
+        _CPU, FEATURES = binding.get_host_cpu_name(), _found
 # Numbers in the processor's largest register. LLVM splits one that it does not have.
 WIDEST = 8 if "+avx512f" in FEATURES else 4
 
