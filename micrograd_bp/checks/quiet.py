@@ -36,11 +36,11 @@ def _silenced(job: Callable[[], T]) -> T:
 
     def run() -> T:
         sys.stdout = sys.stderr = _Sink()
-        warnings.filters = []
-        warnings.simplefilter("ignore")
         logging.disable()
         np.seterr(all="ignore")  # NumPy keeps this in the context, which is a copy
-        return job()
+        with warnings.catch_warnings():  # the filters may be in the context, which shares its list
+            warnings.simplefilter("ignore")
+            return job()
 
     def restore() -> None:
         sys.stdout, sys.stderr = streams

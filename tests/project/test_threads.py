@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import re
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -63,3 +65,25 @@ def test_a_collector_that_the_user_has_paused_stays_so():
         assert not gc.isenabled()
     finally:
         gc.enable()
+
+
+AFTERWARDS = """
+import warnings
+import numpy as np
+import micrograd_bp as bp
+
+def check_and_warn(text):
+    assert bp.check_backprop(lambda w: warnings.warn("no") or w @ w, lambda w: 2 * w, np.ones(2))
+    warnings.warn(text)
+
+with warnings.catch_warnings():  # as under pytest
+    check_and_warn("first")
+check_and_warn("second")
+"""
+
+
+@pytest.mark.parametrize("context_aware", [0, 1])  # 1 is the default without the GIL
+def test_a_warning_after_a_check_is_shown(context_aware):
+    command = [sys.executable, "-X", f"context_aware_warnings={context_aware}", "-c", AFTERWARDS]
+    said = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    assert re.findall(r"UserWarning: (\w+)", said) == ["first", "second"]
