@@ -28,5 +28,11 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         if target.is_file():
             shutil.copymode(target, draft)
         draft.replace(target)
+    except OSError as error:  # which names the draft
+        # Windows replaces no open file: it denies access, or reports a sharing violation.
+        in_use = error.filename2 and getattr(error, "winerror", None) in (5, 32)
+        advice = ". If it is open in another program, close it there" if in_use else ""
+        reason = (error.strerror or str(error)).rstrip(".")
+        raise type(error)(error.errno, f"cannot write {path}: {reason}{advice}") from None
     finally:
         draft.unlink(missing_ok=True)

@@ -274,6 +274,21 @@ def test_a_save_that_fails_halfway_leaves_the_old_file_whole(fault, path, monkey
     assert bits(bp.load(path)) == bits(old) and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.parametrize("winerror", [5, 32, None])
+def test_a_file_that_cannot_be_replaced_is_named(winerror, path, monkeypatch):
+    def refuse(draft, target):
+        error = PermissionError(13, "Access is denied", str(draft), None, str(target))
+        error.winerror = winerror
+        raise error
+
+    path.write_text("old")
+    monkeypatch.setattr(Path, "replace", refuse)
+    with pytest.raises(PermissionError, match=r"model\.safetensors: Access is denied") as caught:
+        bp.save(MLP(1, [1]), path)
+    assert ("close it" in str(caught.value)) == bool(winerror) and ".tmp" not in str(caught.value)
+    assert path.read_text() == "old" and os.listdir(path.parent) == [path.name]
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and permissions")
 def test_saving_again_keeps_a_link_and_the_permissions(path):
     bp.save(MLP(1, [1]), path)

@@ -13,6 +13,7 @@ import pytest
 
 import micrograd_bp as bp
 from micrograd_bp.viz import animate_backward, draw_dot, draw_graph, draw_network
+from micrograd_bp.viz.render import layout
 
 
 @pytest.fixture
@@ -54,6 +55,13 @@ def test_with_no_graphviz_the_source_still_works(y, monkeypatch):
     for draw in (lambda: graph.svg, lambda: animation.html, dot.pipe, dot.render):
         with pytest.raises(RuntimeError, match=r"pip install pygraphviz.*`dot` is on the PATH"):
             draw()
+
+
+def test_the_timeout_holds_for_a_child_that_reads_nothing(monkeypatch):
+    deaf = [sys.executable, "-c", "import time; time.sleep(60)"]
+    monkeypatch.setattr(layout, "_command", lambda *_: deaf)
+    with pytest.raises(TimeoutError, match=r"after 0\.1 s"):
+        layout.lay_out(" " * 1_000_000, "svg", timeout=0.1)
 
 
 def test_a_read_only_picture_is_not_replaced(y):

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryFile
 
 TIMEOUT = 30.0
 
@@ -19,20 +20,29 @@ def lay_out(
     source: str, format: str, *settings: str, engine: str = "dot", timeout: float = TIMEOUT
 ) -> bytes:
     """DOT as a picture. Each setting is a graph attribute, `name=value`."""
-    command = _command(engine, format, settings)
     try:
-        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=timeout)
+        code, picture, complaints = _run(_command(engine, format, settings), source, timeout)
     except subprocess.TimeoutExpired:
         raise TimeoutError(
             f"the layout was stopped after {timeout:g} s. Draw less: give draw_graph a lower "
             "max_nodes or a focus, draw_network a lower max_neurons, or animate_backward a "
             "smaller graph"
         ) from None
-    complaints = done.stderr.decode(errors="replace")
     # After some errors Graphviz carries on, and leaves out what it could not read.
-    if done.returncode or "Error:" in complaints:
-        raise RuntimeError(f"Graphviz failed with exit code {done.returncode}:\n{complaints}")
-    return done.stdout
+    if code or "Error:" in complaints:
+        raise RuntimeError(f"Graphviz failed with exit code {code}:\n{complaints}")
+    return picture
+
+
+def _run(command: list[str], source: str, timeout: float) -> tuple[int, bytes, str]:
+    """Through files, since on Windows the timeout does not cover a wait on a pipe."""
+    with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
+        stdin.write(source.encode())
+        stdin.seek(0)
+        done = subprocess.run(command, stdin=stdin, stdout=stdout, stderr=stderr, timeout=timeout)
+        stdout.seek(0)
+        stderr.seek(0)
+        return done.returncode, stdout.read(), stderr.read().decode(errors="replace")
 
 
 def _command(engine: str, format: str, settings: tuple[str, ...]) -> list[str]:
