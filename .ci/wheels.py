@@ -1,18 +1,20 @@
 """Check that all that the markers ask for has a wheel: python .ci/wheels.py [PLATFORM ...]
 
 pip evaluates markers for the machine that it runs on, so they are evaluated here. This downloads
-a few gigabytes, and is run by hand when the dependencies change. It needs Python 3.11.
+a few gigabytes, and is run by hand when the dependencies change.
+`--install FOLDER PLATFORM PYTHON` puts one platform's wheels in a folder, for .ci/platforms.
 """
 
+import runpy
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import tomllib
 from packaging.requirements import Requirement
 
 PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
+dependencies = runpy.run_path(str(Path(__file__).parents[1] / "setup.py"))["dependencies"]
 
 
 def glibc(machine):
@@ -33,7 +35,8 @@ PLATFORMS = {
 }
 
 
-def resolves(name, python, requirements):
+def pip(name, python, *action):
+    """Run pip on the dependencies for that platform and Python. Returns its exit status."""
     system, machine, tags = PLATFORMS[name]
     environment = {
         "sys_platform": system,
@@ -41,21 +44,27 @@ def resolves(name, python, requirements):
         "platform_version": "#1-Alpine SMP" if name.startswith("alpine") else "",
         "python_version": python,
     }
+    requirements = map(Requirement, dependencies(free_threaded=False))
     wanted = [r for r in requirements if not r.marker or r.marker.evaluate(environment)]
     if name == "pyodide":  # which brings its own
         wanted = [r for r in wanted if r.name != "numpy"]
+    command = [sys.executable, "-m", "pip", *action, "-qq", "--only-binary=:all:"]
+    command += ["--python-version", python, *(f"--platform={t}" for t in tags)]
+    return subprocess.run([*command, *(f"{r.name}{r.specifier}" for r in wanted)]).returncode
+
+
+def resolves(name, python):
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "pip", "download", "-qq", "--only-binary=:all:"]
-        command += ["-d", folder, "--python-version", python, *(f"--platform={t}" for t in tags)]
-        failed = subprocess.run([*command, *(f"{r.name}{r.specifier}" for r in wanted)]).returncode
+        failed = pip(name, python, "download", "-d", folder)
         wheels = sorted("-".join(file.name.split("-")[:2]) for file in Path(folder).iterdir())
     print(name, python, "FAILED" if failed else " ".join(wheels), flush=True)
     return not failed
 
 
 if __name__ == "__main__":
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
-    requirements = [Requirement(line) for line in project["project"]["dependencies"]]
+    if sys.argv[1:2] == ["--install"]:
+        folder, name, python = sys.argv[2:]
+        sys.exit(pip(name, python, "install", "--target", folder))
     cases = [(name, python) for name in sys.argv[1:] or PLATFORMS for python in PYTHONS]
     cases = [case for case in cases if case != ("windows-arm", "3.10")]  # NumPy has no wheel
-    sys.exit(sum(not resolves(*case, requirements) for case in cases))
+    sys.exit(sum(not resolves(*case) for case in cases))
