@@ -123,7 +123,7 @@ def nest(rng, size, setting, layers, number=None):
     return inner
 
 
-@pytest.mark.parametrize("seed", range(rounds(60)))
+@pytest.mark.parametrize("seed", rounds(range(300), quick=range(25)))
 def test_a_hidden_setting_is_seen_to_change(seed):
     rng = random.Random(seed)
     setting, size = rng.choice(SETTINGS), rng.choice([1, 40, 30_000])
