@@ -9,11 +9,13 @@ from typing import Any
 
 from ._support import faults, pickling
 from ._support.hooks import recorder  # gives None, unless `jit` is watching
+from ._support.marks import Marks, Unknown
 from ._support.numpy_hooks import NumPyScalar
 from ._support.operators import binary, comparison, operand, reflected, unary
 from ._support.scalars import to_float
 from ._support.shims import Node
-from .ops import OPS, Op
+from ._support.singularities import SINGULAR
+from .ops import OPS, Call, Op
 
 __all__ = ["Value"]
 
@@ -150,27 +152,33 @@ def topological(root: Value, seen: set[Value] | None = None) -> list[Value]:
     return order
 
 
-def propagate(order: Sequence[Value]) -> None:
-    """Backpropagate from the last node of a topological order."""
+def propagate(order: Sequence[Value], wrt: Sequence[Value] | None = None) -> None:
+    """Backpropagate from the last node of a topological order. Only `wrt` need come out right."""
     for node in order:
         node.grad = 0.0 if node._inputs else node.grad + 0.0
     order[-1].grad = 1.0
-    push(reversed(order))
+    push(reversed(order), Marks(order, wrt))
 
 
-def push(nodes: Iterable[Value]) -> None:
-    """The chain rule: each input of each node gains upstream × local. 0 times anything is 0."""
+def push(nodes: Iterable[Value], marks: Marks) -> None:
+    """The chain rule: each input of each node gains upstream × local.
+
+    Where that could be 0 × inf, `marks` tell an unselected branch's 0 from an unknown limit's NaN.
+    """
     for node in nodes:
         partials, upstream = node._rule.partials, node.grad
         if partials is None:
-            if node._rule.push:  # a hand-written step, or a compiled call
-                node._rule.push(node)
+            if step := node._rule.push:  # a compiled call, or a hand-written step
+                step(node, marks) if type(node._rule) is Call else step(node)
         elif not upstream:
-            continue
-        elif partials is _OF_A_SUM:  # this and the next are the last case, spelt out for speed
+            if node._rule.name in SINGULAR:
+                marks.push(node)
+        elif partials is _OF_A_SUM:  # this and the product are the last case, spelt out for speed
             for child in node._inputs:
                 if isinstance(child, Value):
                     child.grad += upstream
+        elif upstream - upstream:  # an inf or a NaN
+            marks.push(node)
         elif partials is _OF_A_PRODUCT:
             (left, right), (a, b, _) = node._inputs, node._numbers
             if b and isinstance(left, Value):
@@ -183,4 +191,4 @@ def push(nodes: Iterable[Value]) -> None:
                     child.grad += upstream * local
 
 
-Node._plain, Node._push = Value, staticmethod(push)
+Node._plain, Node._push = Value, staticmethod(lambda node: push([node], Unknown(node)))

@@ -16,9 +16,9 @@ from collections.abc import Sequence
 from math import inf, nan
 
 from ._support.edges import div_edge, log_edge, overflow, power_edge, undefined
-from ._support.op_table import OPS, Call, Formula, Op, Partials, define, rebind
+from ._support.op_table import OPS, Call, Formula, Op, Output, Partials, define, rebind
 
-__all__ = ["OPS", "Call", "Formula", "Op", "Partials", "define", "rebind"]
+__all__ = ["OPS", "Call", "Formula", "Op", "Output", "Partials", "define", "rebind"]
 
 # Arithmetic
 add = define("add", operator.add, lambda a, b, y: (1.0, 1.0), symbol="+")
@@ -124,7 +124,7 @@ sech2 = define("sech2", _sech2, lambda x, y: (-2.0 * y * tanh(x),))
 cosquare = define("cosquare", lambda x: (1.0 - x) * (1.0 + x), lambda x, y: (-2.0 * x,))
 identity = define("identity", lambda x: x, lambda x, y: (1.0,))
 detach = define("detach", lambda x: x, lambda x, y: (0.0,))
-# The chain rule's product: 0 times anything is 0, so an unselected branch leaks no NaN.
+# A product in which 0 times anything is 0.
 chain = define("chain", lambda a, b: 0.0 if a == 0 or b == 0 else a * b, lambda a, b, y: (b, a))
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any
 
-from ..ops import Op, chain
+from ..ops import Op
+from .marks import Marks
 from .shims import Node
 
 CUT_OFF = Op("")  # marks a leaf that holds a derivative which came back as a float
@@ -89,15 +90,19 @@ def _steps(node: Node) -> list[tuple[Node | float, float, float]]:
 
 
 def _gradient_cause(order: Sequence[Node], leaves: list[Node]) -> str:
-    spoilt = set(leaves)
+    spoilt, marks = set(leaves), Marks(order)
     cause = "the leaf held it before this pass, or its sum overflowed"
     for node in order:
         if node._rule.partials is None:
             fed = node._inputs if node._rule.push else ()
+        elif node.grad or marks.of(node):
+            fed = tuple(x for x, gain in marks.terms(node) if not isfinite(gain))
         else:
-            fed = tuple(x for x, _, local in _steps(node) if not isfinite(chain(node.grad, local)))
+            continue
         if not spoilt.isdisjoint(_nodes(fed)):  # the last here is the first that backward met
             cause = f"it began at the derivative of {describe(node)}"
+            if not node.grad and node._rule.partials:
+                cause += ", where 0 × inf is a limit that the chain rule cannot know"
             if not isfinite(node.grad):
                 spoilt.add(node)
     return cause

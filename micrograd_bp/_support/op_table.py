@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from types import FunctionType
 from typing import Any
 
@@ -24,7 +25,7 @@ class Op:
     formula: Formula  # as written in the table; Python may raise where IEEE has an answer
     forward: Formula  # never raises
 
-    def __init__(self, symbol: str, push: Callable[[Any], object] | None = None) -> None:
+    def __init__(self, symbol: str, push: Callable[..., object] | None = None) -> None:
         self.name = ""
         self.symbol = symbol
         self.push = push
@@ -32,8 +33,8 @@ class Op:
 
     def renamed(self, symbol: str) -> Op:
         """The same rule under another symbol."""
-        other = Op(symbol, self.push)
-        other.name, other.partials = self.name, self.partials
+        other = copy(self)
+        other.symbol = symbol
         return other
 
     def __repr__(self) -> str:
@@ -41,7 +42,18 @@ class Op:
 
 
 class Call(Op):
-    """A compiled call. Its node has no number of its own: the outputs above it hold those."""
+    """A compiled call. Its node has no number of its own: the outputs above it hold those.
+
+    `push` also takes the pass's marks. `marks_below` turns its outputs' marks into its inputs'.
+    """
+
+    marks_below: Callable[[Any], Sequence[float]]
+
+
+class Output(Op):
+    """One result of a compiled call. `place` is the array and the index of its seed."""
+
+    place: tuple[Any, int]
 
 
 OPS: dict[str, Op] = {}

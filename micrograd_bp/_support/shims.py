@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from ..ops import OPS, Op
+from ..ops import OPS, Call, Op
 from .hooks import recorder
 from .scalars import to_float
 
@@ -82,6 +82,8 @@ class Node:
     @property
     def _backward(self) -> Callable[[], object]:
         # A snapshot, so that a replacement can call the step that it replaced.
+        if isinstance(self._rule, Call):
+            return lambda: self._push(self)
         if by_hand := self._rule.push:
             return lambda: by_hand(self)
         twin = Node()
@@ -89,7 +91,7 @@ class Node:
 
         def step() -> None:
             twin.grad = self.grad
-            self._push([twin])
+            self._push(twin)
 
         return step
 

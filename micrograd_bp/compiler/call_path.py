@@ -103,9 +103,11 @@ class Path:
             [span(x).copy() for x in bound[1]] if inputs else [],
         )  # as this call saw them
 
-        def push_call(_: Value) -> None:
+        def push_call(node: Value, marks: Any) -> None:
             # The forward pass is run again, so that a result holds no machine's memory.
-            grads = self.runner.pull(*kept, seeds)[wanted]
+            grads = self.runner.pull(
+                *kept, seeds, lambda: runners.laid_out(seeds, marks.of_outputs(node))
+            )[wanted]
             for seed in (seeds[0], *seeds[1]):
                 seed[:] = 0
             for value, grad in zip(inputs, grads.tolist(), strict=True):
@@ -120,7 +122,9 @@ class Path:
             def push_output(node: Value) -> None:
                 seed[k] = node.grad
 
-            node = make_node(ops.Op(f"[{k}]", push_output), (call,), (call._data, number))
+            op = ops.Output(f"[{k}]", push_output)
+            op.place = seed, k
+            node = make_node(op, (call,), (call._data, number))
             if label:
                 node.label = label
             return node
@@ -132,9 +136,11 @@ class Path:
             return as_array(np.fromiter(entries, object, len(x))).reshape(form[1])
 
         plain, labels = numbers.tolist(), self.shape.labels
-        call = make_node(
-            ops.Call(f"jit {name}", push_call), inputs, (*bound[0][wanted].tolist(), 0.0)
-        )
+        rule = ops.Call(f"jit {name}", push_call)
+        rule.marks_below = lambda marks: self.runner.marks_below(
+            *kept, runners.laid_out(seeds, marks)
+        )[wanted].tolist()
+        call = make_node(rule, inputs, (*bound[0][wanted].tolist(), 0.0))
         results = [output(seeds[0], k, plain[k], label) for k, label in enumerate(labels)]
         rest, longs = iter(plain[len(results) :]), zip(arrays, seeds[1], strict=True)
         return rebuild(

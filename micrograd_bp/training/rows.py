@@ -116,7 +116,9 @@ class Rows:
                     continue
                 held, outputs, grad = self.paths[tried].run(theta, left, with_gradient)
                 size = self.paths[tried].map.most_rows
-                if len(outputs):
+                if np.isnan(grad).any() and np.isfinite(outputs).all():  # a tape has no marks
+                    yield from self._eager(theta, left[held], with_gradient)
+                elif len(outputs):
                     yield left[held], outputs, grad
                 left, tried = left[~held], tried + 1
             yield from self._eager(theta, left, with_gradient)

@@ -11,20 +11,66 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
+from ..._support import singularities
+from ..._support.singularities import LIVE, MOVING, SINGULAR, STEEP, STEPWISE
 from ...ops import OPS, rebind
 from .graph import SOURCE, Graph
 from .loops import LINK, Body, Builder, Write, kind_of, operands, writes
 from .reuse import carry_behind, with_ends
 
-_FLAT = ("lt", "le", "eq", "detach", "link")
+_FLAT = {*STEPWISE, "link"}
+
+# What crosses an edge: from an adjoint, the edge and its local derivative.
+_Edge = tuple[int, int]  # a node, and the position of an operand
+_Crossing = Callable[[int, _Edge, int], int]
 
 
 def adjoints(
-    graph: Builder, seeds: Sequence[Sequence[tuple[int, int]]], wrt: Sequence[int]
+    graph: Builder,
+    seeds: Sequence[Sequence[tuple[int, int]]],
+    wrt: Sequence[int],
+    marks: Sequence[int] = (),
 ) -> list[list[int]]:
-    """For each list of (output, seed) pairs, the derivatives of Σ output × seed by `wrt`."""
+    """For each list of (output, seed) pairs, the derivatives of Σ output × seed by `wrt`.
+
+    `marks` are those of the seeds, if these come from a longer pass.
+    """
     sweep = _Sweep(graph, wrt)
-    return [sweep.run(pairs) for pairs in seeds]
+
+    def pulled(pairs: Sequence[tuple[int, int]]) -> list[int]:
+        outputs, found = [y for y, _ in pairs], {}
+        if marks or sweep.is_singular(outputs):
+            found, _ = _marks_back(sweep, outputs, marks or [graph.const(LIVE)] * len(pairs))
+        return sweep.run(pairs, partial(_term, graph, found))
+
+    return list(map(pulled, seeds))
+
+
+def marks_below(
+    graph: Builder, outputs: Sequence[int], wrt: Sequence[int], marks: Sequence[int]
+) -> list[int]:
+    """The marks that reach `wrt`, from those of the outputs."""
+    return _marks_back(_Sweep(graph, wrt), outputs, marks)[1]
+
+
+def _marks_back(
+    sweep: _Sweep, outputs: Sequence[int], marks: Sequence[int]
+) -> tuple[dict[_Edge, int], list[int]]:
+    """The marks of the terms, and of the inputs. They add up as adjoints do, so a sweep finds them."""
+    graph, found = sweep.graph, {}
+
+    def cross(mark: int, edge: _Edge, slope: int) -> int:
+        kind = sweep.kind(edge, slope)
+        found[edge] = graph.op("term_back", mark, kind)
+        return graph.op("mark_back", mark, kind)
+
+    return found, sweep.run(list(zip(outputs, marks, strict=True)), cross, of_marks=True)
+
+
+def _term(graph: Builder, marks: dict[_Edge, int], adjoint: int, edge: _Edge, slope: int) -> int:
+    if edge in marks:
+        return graph.op("term", adjoint, slope, marks[edge])
+    return graph.op("chain", adjoint, slope)
 
 
 def tangents(
@@ -37,10 +83,53 @@ def tangents(
     """The outputs' tangents in each direction, which pairs positions in `wrt` with their tangents.
 
     Adjoints are linear in their seeds, so their own adjoints by the seeds are the forward mode.
+    The first sweep only lays out the way, with a blank node for each edge.
     """
     seeds = [graph.fresh(level, _zero(graph, y, level)) for y in outputs]
-    (pulled,) = adjoints(graph, [list(zip(outputs, seeds, strict=True))], wrt)
-    return adjoints(graph, [[(pulled[k], v) for k, v in way] for way in directions], seeds)
+    back, blanks = _Sweep(graph, wrt), dict[int, tuple[_Edge, int]]()
+
+    def blank(adjoint: int, edge: _Edge, slope: int) -> int:
+        if graph.number(slope) == 0:
+            return slope
+        k = graph.fresh(back.level_of(edge), adjoint)
+        blanks[k] = edge, slope
+        return k
+
+    pulled = back.run(list(zip(outputs, seeds, strict=True)), blank)
+    sweep, singular = _Sweep(graph, seeds, blanks), back.is_singular(outputs)
+
+    def pushed(way: Sequence[tuple[int, int]]) -> list[int]:
+        found: dict[_Edge, int] = {}
+
+        def cross(mark: int, edge: _Edge, slope: int) -> int:
+            found[edge] = graph.op("mark_forward", mark, back.kind(edge, slope))
+            return found[edge]
+
+        if singular:
+            sweep.run([(pulled[k], _moving(graph, v)) for k, v in way], cross, of_marks=True)
+        return sweep.run([(pulled[k], v) for k, v in way], partial(_term, graph, found))
+
+    return list(map(pushed, directions))
+
+
+def _moving(graph: Builder, tangent: int) -> int:
+    """The first mark of a tangent, or of each entry of one."""
+    if not (size := graph.size(tangent)):
+        return graph.op("where", tangent, graph.const(MOVING), graph.const(0.0))
+    axis = graph.axis(home := graph.level(tangent), size)
+    index = graph.position(0, {axis: 1})
+    return graph.scatter(
+        size, home, [Write(axis, index, _moving(graph, graph.take(index, tangent)))]
+    )
+
+
+def filled(graph: Builder, like: int, number: float) -> int:
+    if not (size := graph.size(like)):
+        return graph.const(number)
+    axis = graph.axis(graph.top, size)
+    return graph.scatter(
+        size, graph.top, [Write(axis, graph.position(0, {axis: 1}), graph.const(number))]
+    )
 
 
 def _zero(graph: Builder, like: int, level: int) -> int:
@@ -80,11 +169,45 @@ def _weighted(body: Body) -> Body:
 
 
 class _Sweep:
-    def __init__(self, graph: Builder, wrt: Sequence[int]) -> None:
-        self.graph, self.wrt, self.given, self.active = graph, wrt, set(wrt), dependents(graph, wrt)
+    """`blanks` are nodes that stand for edges of another sweep, with their local derivatives."""
 
-    def run(self, seeds: Sequence[tuple[int, int]]) -> list[int]:
-        graph = self.graph
+    def __init__(
+        self, graph: Builder, wrt: Sequence[int], blanks: dict[int, tuple[_Edge, int]] | None = None
+    ) -> None:
+        self.graph, self.wrt, self.given, self.active = graph, wrt, set(wrt), dependents(graph, wrt)
+        self.blanks = blanks
+        self._keys: dict[int, tuple[list[_Term], list[int | None]]] = {}
+
+    def is_singular(self, outputs: Sequence[int]) -> bool:
+        """If no op is, 0 × inf is 0 throughout, and no marks are needed."""
+        graph, nodes = self.graph, self.graph.nodes
+        return any(
+            singularities.is_singular(nodes[k][0], self._operands(k)[1], graph.number(nodes[k][-1]))
+            for k in graph.needed(outputs, self.given)
+            if k in self.active and kind_of(nodes[k]) in SINGULAR
+        )
+
+    def kind(self, edge: _Edge, slope: int) -> int:
+        graph, (k, position) = self.graph, edge
+        name = "maximum" if kind_of(graph.nodes[k]) == "max" else graph.nodes[k][0]
+        kinds = singularities.kinds(_lifted, name, *self._operands(k), position)
+        return graph.op("slope_kind", slope, *(_node(graph, x) for x in kinds))
+
+    def level_of(self, edge: _Edge) -> int:
+        node = self.graph.nodes[edge[0]]
+        return node[1] if kind_of(node) == "max" else self.graph.level(edge[0])
+
+    def _operands(self, k: int) -> tuple[list[_Term], list[int | None]]:
+        if k not in self._keys:
+            xs = self.graph.nodes[k][1:]
+            keys = [x if x in self.active else None for x in xs]
+            self._keys[k] = [_Term(self.graph, x) for x in (*xs, k)], keys
+        return self._keys[k]
+
+    def run(
+        self, seeds: Sequence[tuple[int, int]], cross: _Crossing, of_marks: bool = False
+    ) -> list[int]:
+        graph, self.cross, self.of_marks = self.graph, cross, of_marks
         self.sums: dict[int, dict[int, int]] = defaultdict(dict)  # by the level that they are from
         self.parts: dict[int, list[Write]] = defaultdict(list)
         self.finals: dict[int, int] = {}
@@ -142,13 +265,15 @@ class _Sweep:
     def _pull(self, k: int, kind: str, adjoint: int) -> None:
         graph, node, level = self.graph, self.graph.nodes[k], self.graph.level(k)
         if kind == "at":
+            if self.blanks and k in self.blanks:
+                adjoint = self.cross(adjoint, *self.blanks[k])
             self._send(node[2], adjoint, level)
         elif kind == "sum":
             self._send(node[2], adjoint, node[1])
         elif kind == "max":  # a tie shares it evenly
             tie = graph.op("eq", node[2], k)
             share = graph.op("div", graph.const(1.0), graph.sum(node[1], tie))
-            self._send(node[2], graph.op("chain", graph.op("chain", adjoint, share), tie), node[1])
+            self._send(node[2], self.cross(adjoint, (k, 1), graph.op("chain", share, tie)), node[1])
         elif kind == "last":
             self.finals[node[1]] = adjoint
         elif kind == "take":
@@ -163,21 +288,30 @@ class _Sweep:
                 self._send(x, graph.take(index, adjoint), axis)
         else:
             slopes = self._rule(k, kind)(*(_Term(graph, x) for x in (*node[1:], k)))
-            for x, slope in zip(node[1:], slopes, strict=True):
-                if x in self.active:
+            for position, (x, slope) in enumerate(zip(node[1:], slopes, strict=True)):
+                if x not in self.active:
+                    continue
+                if self.blanks is None:
+                    self._send(x, self.cross(adjoint, (k, position), _node(graph, slope)), level)
+                else:  # between the blanks are only sums, and multiples of them
                     self._send(x, graph.op("chain", adjoint, _node(graph, slope)), level)
 
     def _pull_rows(self, k: int) -> None:
         graph, (head, *xs) = self.graph, self.graph.nodes[k]
         body = head.detail
         arrays, numbers, seed = xs[: body.arrays], xs[body.arrays :], graph.const(1.0)
+        if self.of_marks:  # the tape has none, so fear the worst
+            del self.parts[k]
+            for x in numbers[: body.params]:
+                self._send(x, graph.const(STEEP), graph.top)
+            return
         if body.gradient:  # only its one sum has been read
             seed = reduce(partial(graph.op, "add"), (write.x for write in self.parts.pop(k)))
         else:
             k = graph.rows(_weighted(body), [*arrays, self._total(k), *numbers])
         slopes = [graph.take(graph.const(1 + j), k) for j in range(body.params)]
         for x, slope in zip(numbers, slopes, strict=False):
-            self._send(x, graph.op("chain", seed, slope), graph.top)
+            self._send(x, graph.op("mul", seed, slope), graph.top)
 
     def _rule(self, k: int, kind: str) -> Callable[..., Any]:
         """The table's, but for two that a loop can do more cheaply."""

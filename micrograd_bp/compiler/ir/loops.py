@@ -27,8 +27,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 from itertools import accumulate, pairwise
+from math import isfinite
 from typing import Any, NamedTuple
 
+from ..._support.singularities import REGULAR
 from ...ops import OPS
 from .graph import SOURCE, Graph, Node, constant, number_of
 
@@ -177,12 +179,18 @@ class Builder:
         numbers = [self.number(x) for x in xs]
         if None not in numbers:
             return self.const(OPS[name].forward(*numbers))
+        if name == "term" and any(x and isfinite(x) for x in numbers[:2]):
+            return self.op("chain", *xs[:2])
         if name in ("mul", "chain") and 1 in numbers:
             return xs[1 - numbers.index(1)]
         if name == "chain" and 0 in numbers:
             return self.const(0.0)
         if name in ("mul", "chain") and -1 in numbers:
             return self.op("neg", xs[1 - numbers.index(-1)])
+        if name == "slope_kind" and numbers[0] is not None:
+            return (
+                xs[1] if numbers[0] == 0 else self.const(REGULAR) if isfinite(numbers[0]) else xs[2]
+            )
         if name == "neg" and self.nodes[xs[0]][0] == "neg":
             return self.nodes[xs[0]][1]  # type: ignore[no-any-return]
         if name == "where" and (numbers[0] is not None or xs[1] == xs[2]):

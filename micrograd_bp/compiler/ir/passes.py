@@ -5,6 +5,7 @@ Nodes keep their indices. One that nothing needs any more becomes `DEAD`.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from itertools import groupby
 
 from ...ops import OPS
@@ -29,21 +30,25 @@ def optimize(graph: Graph) -> Graph:
     return Graph(tuple(nodes), graph.sources, tuple(roots[: len(graph.outputs)]), guards)
 
 
-def plain_products(graph: Graph) -> Graph:
+def plain_products(graph: Graph, names: Container[str] = ("chain", "term")) -> Graph:
     """With plain products for the chain rule's, in which 0 × inf is NaN; `graph` if it has none.
 
     Those that are compared stay, since a comparison would hide the NaN.
     """
     nodes = graph.nodes
-    if not any(node[0] == "chain" for node in nodes):
+    if not any(node[0] in names for node in nodes):
         return graph
     plain, compared = list(nodes), {k for k, _ in graph.guards}
+    needed = {*graph.outputs, *compared}  # a plain product's marks are not, nor what they compare
     for k in range(len(nodes) - 1, -1, -1):
         name, *xs = nodes[k]
-        if name != "const" and (k in compared or name in ("lt", "le", "eq")):
+        if name == "const" or k not in needed:
+            continue
+        if k in compared or name in ("lt", "le", "eq"):
             compared.update(xs)
-        elif name == "chain":
-            plain[k] = ("mul", *xs)
+        elif name in names:
+            plain[k] = ("mul", *xs[:2])
+        needed.update(plain[k][1:])
     return graph._replace(nodes=tuple(plain))
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from ...ops import OPS
 from .loops import SUM, Builder, Head, Write, kind_of, writes
 
-CHEAP = {"add", "sub", "mul", "neg", "absolute", "lt", "le", "eq", "where", "chain", "take"}
+CHEAP = {"add", "sub", "mul", "neg", "absolute", "lt", "le", "eq", "where", "chain", "term", "take"}
 _MODEST = {*CHEAP, "div", "sqrt", "dot", "relu", "maximum", "minimum", "identity", "position"}
 _MOST_PIECES = 4
 

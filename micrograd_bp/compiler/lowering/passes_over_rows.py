@@ -63,15 +63,21 @@ def simplified(graph: Graph, careful: bool) -> Simplified:
             witness = draft.op("add", witness, total)
     roots.append(witness)
     nodes, order = draft.nodes, draft.needed(roots)
+    products = {} if careful else {k: nodes[k] for k in order if nodes[k][0] in ("chain", "term")}
+    for k, node in products.items():
+        nodes[k] = ("mul", *node[1:3])
+    # A comparison would hide a NaN, so what it reads stays exact. That brings back some marks.
+    while True:
+        order = draft.needed(roots)
+        tested = [x for k in order if nodes[k][0] in ("lt", "le", "eq") for x in nodes[k][1:]]
+        if not (exact := products.keys() & draft.needed(tested)):
+            break
+        for k in exact:
+            nodes[k] = products.pop(k)
     uses = Counter([*roots, *(x for k in order for x in operands(nodes[k]))])
-    tested = [x for k in order if nodes[k][0] in ("lt", "le", "eq") for x in nodes[k][1:]]
-    exact = set(order if careful else draft.needed(tested))  # a comparison would hide a NaN
-    products = {k for k in order if nodes[k][0] == "chain" and k not in exact}
     for k in order:
         node = nodes[k]
-        if k in products:
-            nodes[k] = ("mul", *node[1:])
-        elif node[0] == "detach":
+        if node[0] == "detach":
             nodes[k] = ("identity", node[1])
         elif node[0] == "add":
             # Here and not in LLVM, since every pass that computes it must get the same bits.

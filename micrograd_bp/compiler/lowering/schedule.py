@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Container
 from itertools import groupby, pairwise
 
+from ..._support.singularities import STEPWISE
 from ..ir.graph import Graph
 from .dots import schedule_dots
 from .slots import Layout
 from .tape import ELEMENTWISE, KEEP_SLOPE, OP_NUMBER, WIDTH, Instruction, Kind, Tape
 
-_NO_GRADIENT = ("lt", "le", "eq", "detach")
 _FORGET_OPERAND = ("relu", *KEEP_SLOPE)  # their backward step does not read it
 _SHORTEST_RUN = 8
 _FEWEST_FOR_A_VECTOR = 8  # below this many narrow nodes, scalar instructions are faster
@@ -72,7 +72,7 @@ def _levels(layout: Layout) -> list[list[int]]:
                 if depth[arg] > below:
                     below = depth[arg]
                 varies, needed = varies or wide[arg], needed or active[arg]
-            depth[i], wide[i], active[i] = below + 1, varies, needed and node[0] not in _NO_GRADIENT
+            depth[i], wide[i], active[i] = below + 1, varies, needed and node[0] not in STEPWISE
             if below == len(levels):
                 levels.append([])
             levels[below].append(i)

@@ -98,11 +98,16 @@ def _answer(address: int) -> Exception | None:
                 same = xs == before and 0 not in xs  # spare lanes repeat the last; but 0 == −0
                 out[lane] = out[lane - 1] if same else rule.forward(*xs)
                 before = xs
-            elif upstream[lane] and rule.name == "callback":  # one call gives them all
+            elif not upstream[lane] and math.isnan(out[lane]):  # outside its domain
+                cells[lane::step] = [0.0] * count
+            elif rule.name == "callback":  # one call gives them all
                 cells[lane::step] = [0.0, *find(xs[0]).slopes(*xs[1:], out[lane])]
-            elif upstream[lane]:
+            else:
                 cells[lane::step] = rule.partials(*xs, out[lane])
         except Exception as error:  # the other lanes go on, as this one may fail its guards
+            if places[2] and not upstream[lane]:  # it may be in an unselected branch
+                cells[lane::step] = [math.nan] * count
+                continue
             first, before = error if first is None else first, None
             if not places[2]:
                 out[lane] = math.nan

@@ -19,11 +19,6 @@ INLINE = (*_COMMONEST, "neg", "identity", "chain", "absolute", "relu", "lt", "le
 _SLOW = ("exp", "sech2", *KEEP_SLOPE)
 
 
-def _wanted(bits: int) -> list[int]:
-    """The operands that need a gradient."""
-    return [k for k in range(3) if bits >> k & 1]
-
-
 def _choices(name: str) -> range:
     return range(1, 2 ** ELEMENTWISE[name][0])
 
@@ -42,9 +37,9 @@ def one_backward(name: str, values: Memory, grads: Memory, row: Memory, out: Reg
 
 def _push(name: str, bits: int, values: Memory, grads: Memory, row: Memory, out: Reg) -> None:
     slots, upstream = [row[1 + k] for k in range(ELEMENTWISE[name][0])], grads[out]
-    locals_ = vectormath.partials(name, *(values[s] for s in slots), values[out])
-    for k in _wanted(bits):
-        grads.add(slots[k], vectormath.chain(upstream, locals_[k]))
+    numbers = [values[slot] for slot in (*slots, out)]
+    for k, part in vectormath.terms(name, bits, upstream, numbers, row[1] == row[2]):
+        grads.add(slots[k], part)
 
 
 def scalars_forward(fields: Memory, number: Reg) -> None:
@@ -108,10 +103,11 @@ def map_backward(name: str, bits: int, fields: Memory, number: Reg) -> None:
             width = args[0].width
             upstream = grads.load(step.out + i, width)
             if name in KEEP_SLOPE:
-                locals_: Any = [values.load(step.b + i, width)]
+                parts: Any = [(0, vectormath.chain(upstream, values.load(step.b + i, width)))]
             else:
-                locals_ = vectormath.partials(name, *args, values.load(step.out + i, width))
-            for k in _wanted(bits):
-                at, part = ((step.a, step.b, step.c)[k] + i, vectormath.chain(upstream, locals_[k]))
+                numbers = [*args, values.load(step.out + i, width)]
+                parts = vectormath.terms(name, bits, upstream, numbers, step.a == step.b)
+            for k, part in parts:
+                at = (step.a, step.b, step.c)[k] + i
                 first = (step.first & (1 << k)) != 0
                 grads[at] = part if overwrite else select(first, 0.0, grads.load(at, width)) + part

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from .assembly import F64, I64
 from .emit import Memory, Variable, loop, switch, when
 from .frame import Frame
 from .registers import Reg, llvm, pack, register, select
-from .vectormath import chain, forward
+from .vectormath import by_factor, chain, forward
 
 
 def _lanes(frame: Frame) -> Iterator[Reg]:
@@ -121,30 +122,42 @@ def dots_forward(fields: Memory, number: Reg) -> None:
 def dots_backward(bits: int, fields: Memory, number: Reg) -> None:
     frame = Frame(fields)
     step, values, grads = frame.instruction(number), frame.values, frame.grads
+
+    def gain(upstream: Reg, own: Reg, other: Reg, square: Reg) -> Reg:
+        return by_factor(upstream, other, own, square) if bits == 3 else chain(upstream, other)
+
+    def by_lane(out: Reg, left: Reg, right: Reg, narrow: int, side: int) -> Callable[[Reg], Reg]:
+        shared = values[left]
+
+        def part(lane: Reg) -> Reg:
+            pair = (
+                shared.spread(WIDTH) if narrow else values.load(left + lane),
+                values.load(right + lane),
+            )
+            return gain(grads.load(out + lane), pair[side], pair[1 - side], left == right)
+
+        return part
+
     with when(step.wide == 0):
         for form in switch(step.k, _WIDTHS):
             left_width, right_width, width = _WIDTHS[Dots(form)]
             for j in loop(0, step.n):
                 upstream = grads.load(step.out + j * width, width)
                 for left, right in _factors(frame, step, j):
+                    a, b = values.load(left, left_width), values.load(right, right_width)
+                    # A number is the same slot as only one of a register's.
+                    square = left == (right if left_width == right_width else -1)
                     if bits & 1:
-                        part = chain(upstream, values.load(right, right_width))
+                        part = gain(upstream, a, b, square)
                         grads.add(left, part.total() if left_width == 1 else part)
                     if bits & 2:
-                        grads.add(right, chain(upstream, values.load(left, left_width)))
+                        grads.add(right, gain(upstream, b, a, square))
     with when(step.wide):
         for out, left, right, narrow in _wide_factors(frame, step):
             if bits & 1:
-                _add_back(frame, left, narrow, _times(frame, out, right, 0))
+                _add_back(frame, left, narrow, by_lane(out, left, right, narrow, 0))
             if bits & 2:
-                _add_back(frame, right, 0, _times(frame, out, left, narrow))
-
-
-def _times(frame: Frame, out: Reg, factor: Reg, narrow: int) -> Callable[[Reg], Reg]:
-    shared = frame.values[factor]
-    return lambda lane: chain(
-        frame.grads.load(out + lane), shared if narrow else frame.values.load(factor + lane)
-    )
+                _add_back(frame, right, 0, by_lane(out, left, right, narrow, 1))
 
 
 def _reductions(frame: Frame, step: Any) -> Iterator[tuple[Reg, Callable[[], Any], int]]:
@@ -209,15 +222,15 @@ def call_back(name: str, backward: int, fields: Memory, number: Reg) -> None:
         upstream = (frame.grads + out).address if backward else 0
         callbacks.emit_call(name, count.value, WIDTH, gap, cells, values + out, upstream)
     if backward:
-        reduce_backward(fields, number)
+        reduce_backward(fields, number, operator.mul)  # nothing is known of its zeros and poles
 
 
-def reduce_backward(fields: Memory, number: Reg) -> None:
+def reduce_backward(fields: Memory, number: Reg, times: Callable[[Reg, Reg], Reg] = chain) -> None:
     frame = Frame(fields)
     for out, operands, wide in _reductions(frame, frame.instruction(number)):
         upstream = frame.grads.load(out)
         for slots, kept in operands():
-            part = chain(upstream, frame.values.load(kept))
+            part = times(upstream, frame.values.load(kept))
             if wide:
                 frame.grads.add(slots, part)
             else:

@@ -15,6 +15,7 @@ from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
+from ..._support.singularities import DOUBLE, PRODUCTS, ROOT, SINGULAR, kinds
 from ..._support.user_ops import CALLBACKS
 from ...ops import rebind
 from ..lowering.tape import ELEMENTWISE
@@ -22,9 +23,10 @@ from . import callbacks
 from .elementary import FORMS, sigmoid_and_slope, tanh_and_slope
 from .registers import Reg, agree, branchless, is_constant, libm, select
 
-__all__ = ["WITH_SLOPE", "chain", "forward", "own_forms", "partials", "tanh_and_slope"]
+__all__ = ["WITH_SLOPE", "by_factor", "chain", "forward", "own_forms", "tanh_and_slope", "terms"]
 
 WITH_SLOPE = {"tanh": tanh_and_slope, "sigmoid": sigmoid_and_slope}
+_PRODUCTS = {*PRODUCTS, "mul_add", "mul_sub", "mul_rsub"}
 _own_forms = ContextVar("own_forms", default=False)
 
 
@@ -74,6 +76,35 @@ def chain(upstream: Reg, local: Any) -> Reg:
     if isinstance(local, Reg):
         return select((upstream == 0.0) | (local == 0.0), 0.0, upstream * local)
     return agree(0.0, upstream)[0] if is_constant(local, 0) else upstream * local
+
+
+def by_factor(upstream: Reg, local: Reg, own: Reg, square: Reg) -> Reg:
+    """`chain` in a product of two active factors. If both are 0, only a square absorbs an inf."""
+    return select(
+        (upstream == 0.0) | ((local == 0.0) & ((own != 0.0) | square)), 0.0, upstream * local
+    )
+
+
+def terms(
+    name: str, bits: int, upstream: Reg, numbers: Sequence[Reg], square: Reg
+) -> Iterator[tuple[int, Reg]]:
+    """What each operand in `bits` gains. `square`: whether the first two are one slot.
+
+    A tape has no marks, so wherever they would decide 0 × inf, it gives NaN.
+    """
+    locals_ = partials(name, *numbers)
+    keys = [k if bits >> k & 1 else None for k in range(len(numbers) - 1)]
+    for k in (k for k in keys if k is not None):
+        if name in _PRODUCTS and k < 2 and bits & 3 == 3:
+            yield k, by_factor(upstream, locals_[k], numbers[k], square)
+        elif name in SINGULAR:
+            flat, steep, local, _ = agree(
+                *kinds(forward, name, numbers, keys, k), locals_[k], upstream
+            )
+            absorbed = ((upstream == 0.0) & (steep < ROOT)) | ((local == 0.0) & (flat < DOUBLE))
+            yield k, select(absorbed, 0.0, upstream * local)
+        else:
+            yield k, chain(upstream, locals_[k])
 
 
 @cache

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..._support import hooks
 from ..._support.borrowing import from_zero, within
 from ..._support.errors import TraceError
+from ..._support.marks import Marks
 from ..._support.user_lines import Line, describe, user_line
 from ...engine import Value, push
 from ...ops import Op
@@ -124,7 +125,7 @@ class Observer:
         def backward() -> list[float]:
             for k, y in enumerate(outputs):
                 y.grad += 1 + k * 0.618 % 1
-            push(reversed(self.computed))
+            push(reversed(self.computed), Marks([]))  # with no marks, 0 × inf is 0
             return [source.grad for source in sources]
 
         inputs = set().union(*(node._inputs for node in self.computed))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from math import isclose, isfinite, isinf, isnan
 from typing import Any, NamedTuple
 
+from ..._support.singularities import CUT, DOUBLE, EVEN
 from ...engine import Value
 from ..graph.scene import Box, Scene, symbol
 from ..graph.survey import inputs, is_call
@@ -16,6 +17,17 @@ from .formulas import derivation, equal, spelt, through
 from .transfers import Transfer
 
 Step = dict[str, Any]
+
+_UNKNOWN = "the 0 was computed, so the product is a limit that the chain rule cannot know"
+_NONE_ARRIVED = (
+    "a choice or a factor of 0 cuts every path from {root} to {head}, so no gradient arrives"
+)
+_NO_POLE = "the slope comes from a number that is not finite already, and not from a pole of {head}"
+_FLAT = {
+    CUT: "{head} does not change with {tail}, so no gradient passes",
+    EVEN: "{head} is level on both sides of {tail}, so {root} is flat there or has a corner",
+    DOUBLE: "{head} is flat to second order, which outweighs one square root",
+}
 
 
 class Fault(NamedTuple):
@@ -116,6 +128,7 @@ class Script:
             step["why"] = derivation(node, link.operand, names, figures, *local)
         sofar = arrivals[: arrivals.index(transfer) + 1]
         total = None if any(each.contribution is None for each in sofar) else transfer.total
+        fault = self._gradient_fault(transfer, box)
         step |= {
             "phase": "backward",
             "names": {"root": self.top, "head": head, "tail": box.title},
@@ -125,12 +138,28 @@ class Script:
             "contribution": text(transfer.contribution),
             "expected": len(arrivals),
             "total": text(total),
-            "note": self._told(self._gradient_fault(transfer, box)),
+            "note": f"{self._zero_rule(transfer)} {self._told(fault)}".strip(),
             **self._pill(total),
         }
         self.steps.append(step)
         if transfer is arrivals[-1]:
             self._settle(link.tail, total, arrivals)
+
+    def _zero_rule(self, transfer: Transfer) -> str:
+        """Which rule gave the product of a 0 and an inf or a NaN."""
+        if transfer.kind is None:
+            return ""
+        link, boxes = self.scene.links[transfer.link], self.scene.boxes
+        absorbed = transfer.contribution == 0
+        if transfer.upstream:
+            reason = _FLAT[transfer.kind] if absorbed else _UNKNOWN
+        elif transfer.is_cut:
+            reason = _NONE_ARRIVED
+        else:
+            reason = _NO_POLE if absorbed else _UNKNOWN
+        product = " × ".join(map(self._text, (transfer.upstream, transfer.local)))
+        names = {"root": self.top, "head": boxes[link.head].title, "tail": boxes[link.tail].title}
+        return f"{product} is {self._text(transfer.contribution)} here: {reason.format(**names)}."
 
     def _gradient_fault(self, transfer: Transfer, box: Box) -> Fault | None:
         link, local = self.scene.links[transfer.link], transfer.local
@@ -138,6 +167,8 @@ class Script:
         head = self.scene.boxes[link.head].title
         if isnan(transfer.total) and isinf(transfer.contribution or 0):
             cause = f"infinities of both signs meet in the sum for {box.title}"
+        elif transfer.kind is not None and transfer.contribution != 0:
+            cause = f"0 meets {self._text(transfer.upstream or local)} on the way to {box.title}"
         elif local is not None and not isfinite(local):
             earlier += [self.bad_data[k] for k in (link.head, *self._made(link.head)["operands"])]
             cause = f"the local derivative ∂{head}/∂{box.title} is {self._text(local)}"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import isnan
 
 from ..._support.borrowing import from_zero
-from ...ops import chain
+from ..._support.marks import Marks
+from ...engine import push
 from ..graph.scene import Scene
-from ..graph.survey import Survey, alarms, inputs
+from ..graph.survey import Survey, alarms, inputs, is_call
 from ..graph.twins import is_opaque
 
 
@@ -20,6 +22,8 @@ class Transfer:
     local: float | None  # None for an op that hands its gradients over itself
     contribution: float | None  # None where nothing tells it
     total: float
+    kind: float | None = None  # of its edge, where a 0 meets an inf or a NaN
+    is_cut: bool = False  # then, whether every path from the root to its head is cut
 
 
 def backward(survey: Survey, scene: Scene, theirs: list[float | None] | None) -> list[Transfer]:
@@ -33,7 +37,7 @@ def backward(survey: Survey, scene: Scene, theirs: list[float | None] | None) ->
     for k, link in enumerate(scene.links):
         if link.tail < len(order):  # the boxes after those are constants
             into[link.head].append(k)
-    transfers = []
+    transfers, marks = [], Marks(order)
 
     def run() -> None:
         order[-1].grad = 1.0
@@ -42,14 +46,18 @@ def backward(survey: Survey, scene: Scene, theirs: list[float | None] | None) ->
                 node.grad = theirs[head] or 0.0
             totals = {child: child.grad for child in inputs(node)}
             upstream, known = node.grad, not (survey.foreign and is_opaque(node))
-            node._backward()
+            gains = [gain for _, gain in marks.terms(node)] if node._rule.partials else []
+            push([node], marks) if gains or is_call(node) else node._backward()
             for k in into[head]:
-                child, local = order[scene.links[k].tail], scene.links[k].local
-                gain = child.grad - totals[child] if local is None else chain(upstream, local)
+                link = scene.links[k]
+                child, local, position = order[link.tail], link.local, link.operand or 0
+                gain = child.grad - totals[child] if local is None else gains[position]
                 totals[child] += gain
-                transfers.append(
-                    Transfer(k, upstream, local, gain if known else None, totals[child])
-                )
+                transfer = Transfer(k, upstream, local, gain if known else None, totals[child])
+                if local is not None and not (upstream and local) and isnan(upstream * local):
+                    transfer.kind = marks.kind(node, position, local)
+                    transfer.is_cut = not marks.of(node)
+                transfers.append(transfer)
         faults = alarms(order, survey.roots)
         grads = theirs or [node.grad for node in order]
         for node, box, grad in zip(order, scene.boxes, grads, strict=False):
