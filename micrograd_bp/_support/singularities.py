@@ -17,7 +17,7 @@ from ..ops import OPS, absolute, chain, define, eq, le, lt, where
 from . import extra_ops  # noqa: F401  (`kinds` calls its ops)
 from .user_ops import CALLBACKS
 
-# The kinds of a slope of 0 are CUT, EVEN, DOUBLE and ODD. Those of an infinite one are ROOT and POLE.
+# A slope of 0 is CUT, EVEN, DOUBLE or ODD. An infinite one is ROOT or POLE.
 CUT = 0.0  # the result does not depend on this operand: a choice, or a factor of 0
 REGULAR = 1.0  # also a slope that only overflowed
 EVEN = 2.0  # as of d² at 0: whatever is made of it has the slope 0 or a corner, by symmetry
@@ -39,12 +39,12 @@ USERS_OPS = {"primitive", *CALLBACKS}
 SINGULAR = {"div", "power", *_ROOTS, *_POLES, *USERS_OPS}
 PRODUCTS = {"mul", "chain", "term", "dot"}
 _CHOICES = {"where", "take", "relu", "leaky_relu", "maximum", "minimum", "fmod", "remainder"}
-STEPWISE = {"lt", "le", "eq", "detach", "floor", "rint", "floor_divide", "sign_bit"}
-STEPWISE |= {"rank", "slope_kind", "mark_back", "term_back", "mark_forward"}
+MARKING = {"rank", "slope_kind", "mark_back", "term_back", "mark_forward"}
+STEPWISE = {"lt", "le", "eq", "detach", "floor", "rint", "floor_divide", "sign_bit", *MARKING}
 
 
 def is_singular(name: str, keys: Sequence[object], exponent: float | None) -> bool:
-    """Whether a node's slope could be a ROOT or a POLE. `exponent` is its last operand, if fixed."""
+    """Whether a slope could be a ROOT or a POLE. `exponent` is the last operand, if fixed."""
     if name == "power":
         return keys[0] is not None and not (exponent is not None and exponent % 1 == 0 <= exponent)
     return keys[1] is not None if name == "div" else name in SINGULAR

@@ -66,14 +66,15 @@ class OnTape:
         self._exact = InLoops(graph, active, 0)
 
     def run(self, numbers: Array, inputs: Sequence[Array], job: Job) -> Answer | int:
-        answer, total = self._run(numbers, job), self.code.outputs
+        (answer, met_nan), total = self._run(numbers, job), self.code.outputs
         if isinstance(answer, int):
             return answer
-        if job.rows and not math.isfinite(answer.sum()):
-            for k, row in enumerate(answer[total:].reshape(job.rows, job.size)):
-                if math.isfinite(answer[k]) and np.isnan(row).any():
-                    seeds = 1.0 * (np.arange(total) == k), ()
-                    row[:] = self._exact.pull_exactly(numbers, (), seeds, seeds)[: job.size]
+        if job.rows > 1 or (job.rows and met_nan):
+            rows = answer[total:].reshape(job.rows, job.size)
+            # A search that strays out of the domain should not have to wait for more code.
+            for k in np.flatnonzero(np.isnan(rows).any(axis=1) & np.isfinite(answer[: job.rows])):
+                seeds = 1.0 * (np.arange(total) == k), ()
+                rows[k] = self._exact.pull_exactly(numbers, (), seeds, seeds)[: job.size]
         return answer, ()
 
     def pull(
@@ -83,16 +84,16 @@ class OnTape:
             machine.seeds[:] = seeds[0]
             return machine.backward().copy()
 
-        grads: Any = self._run(numbers, backward)
-        if np.isnan(grads).any():
+        grads, met_nan = self._run(numbers, backward)
+        if met_nan and np.isnan(grads[list(self._active)]).any():
             return self._exact.pull_exactly(numbers, (), seeds, marks())
         return grads  # type: ignore[no-any-return]
 
     def marks_below(self, numbers: Array, inputs: Sequence[Array], marks: Answer) -> Array:
         return self._exact.marks_below(numbers, inputs, marks)
 
-    def _run(self, numbers: Array, job: Callable[[Machine], Array]) -> Array | int:
-        """Run forward, and then `job`."""
+    def _run(self, numbers: Array, job: Callable[[Machine], Array]) -> tuple[Any, bool]:
+        """The answer of `job`, or a guard that failed; and whether the last gradient had a NaN."""
         tape = self.code
         for careful in (False, True):
             idle = self._idle[careful]
@@ -103,12 +104,12 @@ class OnTape:
             if not machine.forward(numbers) and not careful:
                 failed = int(np.argmax((machine.results[tape.outputs :] != 0) != tape.guards))
                 idle.append(machine)
-                return failed
-            answer = job(machine)
+                return failed, False
+            answer, met_nan = job(machine), machine.met_nan()
             idle.append(machine)
             if not self._needs_care or np.isfinite(answer).all():
                 break
-        return answer
+        return answer, met_nan
 
     @cached_property
     def _careful_tape(self) -> Tape:

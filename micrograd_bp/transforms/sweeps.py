@@ -222,7 +222,7 @@ class Sweeps:
             ]
         return self._slopes[node]
 
-    def _product(self, a: Any, b: Any, mark: Any = None) -> Scalar:
+    def _product(self, a: Any, b: Any, mark: Any = None) -> Any:
         if not self.as_graph:
             return (a * b if a and b else 0.0) if mark is None else singularities.term(a, b, mark)
         if _is_constant(a, 1):

@@ -15,6 +15,7 @@ import scipy.special
 from extra_references import EXTRA
 
 import micrograd_bp as bp
+from micrograd_bp._support.singularities import MARKING, STRICT
 from micrograd_bp._support.user_ops import CALLBACKS
 from micrograd_bp.engine import apply
 from micrograd_bp.ops import OPS
@@ -78,7 +79,8 @@ def compiled_vector(fn, sets):
 
 
 BACK_ENDS = [eager, as_graph, compiled_scalar, compiled_vector]
-BUILT_IN = [name for name in OPS if name not in ("primitive", *CALLBACKS)]
+# Marks are no functions of the calculus. test_zero_times_inf runs them on every back end.
+BUILT_IN = [name for name in OPS if name not in ("primitive", *CALLBACKS, *MARKING)]
 every_op = pytest.mark.parametrize("name", BUILT_IN)
 every_back_end = pytest.mark.parametrize("back_end", BACK_ENDS)
 # For what is settled before a tape's instructions are chosen, one compiled back end will do.
@@ -188,6 +190,11 @@ REFERENCE = {
     "identity": (lambda x: x, np.positive, REALS),
     "detach": (lambda x: mp.mpf(float(x)), np.positive, NONZERO),
     "chain": (lambda a, b: a * b, lambda a, b: a and b and a * b, pairs([0.0, *FEW], FEW[::3])),
+    "term": (
+        lambda a, b, mark: a * b,
+        lambda a, b, mark: a * b if mark >= STRICT else a and b and a * b,
+        draws(3),
+    ),
     "dot": (_dot, _dot, draws(5)),
     "maximum": (max, lambda *xs: np.max(xs), draws(3)),
     "minimum": (min, lambda *xs: np.min(xs), draws(3)),

@@ -9,11 +9,12 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from rounds import rounds
 
 import micrograd_bp as bp
 from micrograd_bp import Value
 from micrograd_bp.losses import cross_entropy
-from tests.rounds import rounds
+from micrograd_bp.viz import animate_backward
 
 ROWS = 600  # enough for a long array
 
@@ -28,7 +29,10 @@ def backward(f, x):
 
 def over_rows(f, x, rows, compiled=True):
     model = bp.Neuron(1)
-    loss = lambda outputs, targets: f(model.b + targets[0])
+
+    def loss(outputs, targets):
+        return f(model.b + targets[0])
+
     fn = bp.objective(model, np.zeros((rows, 1)), np.zeros((rows, 1)), loss=loss, jit=compiled)
     return fn(np.array([0.0, x]))[1][1]
 
@@ -193,7 +197,10 @@ def differences(f, p):
 def test_distances_with_a_zero_diagonal(distance, use):
     f, p = of_points(distance, use, 3)
     right, way = differences(f, p).reshape(p.shape), np.arange(8.0).reshape(p.shape)
-    along = lambda q: bp.jvp(f, (q,), (way,))[1]
+
+    def along(q):
+        return bp.jvp(f, (q,), (way,))[1]
+
     for gradient in (bp.grad(f), bp.grad(bp.jit(f)), bp.evaluate(bp.jit(bp.grad(f)))):
         assert_allclose(gradient(p), right, atol=1e-7)
     for slope in (along, bp.evaluate(bp.jit(along))):
@@ -218,7 +225,10 @@ def test_coincident_points_in_long_arrays(distance, use):
     points = rng.normal(size=(ROWS, 1, 2))
     points[[5, 400]] = 0.5
     same = 1.0 * (points == 0.5).all(-1)
-    f = lambda p: USES[use](DISTANCES[distance](points - p[1], p[0]), same)
+
+    def f(p):
+        return USES[use](DISTANCES[distance](points - p[1], p[0]), same)
+
     p, fast = np.array([[1.0, 2.0], [0.5, 0.5]]), bp.jit(f)
     assert_allclose(bp.grad(fast)(p).ravel(), differences(f, p), atol=1e-4)
     assert "loop" in repr(fast.tape) or "rows" in repr(fast.tape)
@@ -226,9 +236,9 @@ def test_coincident_points_in_long_arrays(distance, use):
 
 def test_a_diagonal_that_only_the_loops_meet():
     def f(p):
-        row = lambda a: bp.vmap(lambda b: (np.sqrt((a - b) * (2 * (a - b))) - abs(a - b)) ** 2)(
-            p
-        ).sum()
+        def row(a):
+            return bp.vmap(lambda b: (np.sqrt((a - b) * (2 * (a - b))) - abs(a - b)) ** 2)(p).sum()
+
         return bp.vmap(row)(p).sum()
 
     p = np.linspace(0, 1, ROWS)
@@ -238,9 +248,14 @@ def test_a_diagonal_that_only_the_loops_meet():
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_an_output_that_is_not_used(compiled):
-    f = lambda x: bp.array([x.sqrt(), 3 * x, x.sqrt() ** 2])
+    def f(x):
+        return bp.array([x.sqrt(), 3 * x, x.sqrt() ** 2])
+
     f = bp.jit(f) if compiled else f
-    wide = lambda p: f(p[0]) + p[1:].sum()  # this one goes backward
+
+    def wide(p):
+        return f(p[0]) + p[1:].sum()  # this one goes backward
+
     assert_allclose(bp.jacobian(f)(0.0), [math.inf, 3, math.nan])
     assert_allclose(
         bp.jacobian(bp.jit(wide) if compiled else wide)(np.zeros(4))[:, 0], [math.inf, 3, math.nan]
@@ -270,8 +285,13 @@ def test_marks_cross_a_compiled_call(outer, inner, slope, wrap):
 )
 def test_a_body_large_enough_for_the_tape(text, slope):
     g, data = function(text), np.linspace(0, 1, ROWS)
-    filler = lambda x: sum(np.sin(k * x) for k in range(1, 400))
-    f = lambda x: bp.vmap(lambda k: g(x + k) + 1e-300 * filler(x + k))(data).sum()
+
+    def filler(x):
+        return sum(np.sin(k * x) for k in range(1, 400))
+
+    def f(x):
+        return bp.vmap(lambda k: g(x + k) + 1e-300 * filler(x + k))(data).sum()
+
     right = slope + (0.5 / np.sqrt(data[1:])).sum()
     assert_allclose(bp.grad(bp.jit(f))(0.0), right)
     assert_allclose(backward(bp.jit(f), 0.0), right)
@@ -373,3 +393,22 @@ def test_a_finite_slope_of_a_random_composition_is_right(ways, count):
             finite, sides = finite + 1, one_sided(text)
             assert min(sides) - 1e-3 <= slope <= max(sides) + 1e-3, (text, sides)
     assert finite > count / 5
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        ("sqrt(x) ** 2", "0 × inf is NaN here: the 0 was computed"),
+        ("cbrt(x * x * x)", "inf × 0 is NaN here: the 0 was computed"),
+        ("bp.where(x > 0, sqrt(x), x)", "0 × inf is 0 here: a choice or a factor of 0 cuts"),
+        ("bp.where(x > 1, sqrt(x - 1), x)", "0 × NaN is 0 here: a choice or a factor of 0 cuts"),
+        ("sqrt(x.relu())", "inf × 0 is 0 here: v1 does not change with x"),
+        ("sqrt(x ** 2)", "inf × 0 is 0 here: v1 is level on both sides of x"),
+        ("cos(sqrt(x * (2 * x)))", "NaN × 0 is 0 here: v2 is flat to second order"),
+        ("1 / (1 + exp(x + 1000))", "0 × inf is 0 here: the slope is too large or undefined"),
+    ],
+)
+def test_the_page_says_which_rule_it_used(text, rule):
+    steps = animate_backward(function(text)(Value(0.0, label="x")))._steps
+    assert any(rule in step.get("why", "") for step in steps)
+    assert steps[-1]["grad"].lower() == f"{backward(function(text), 0.0):g}"

@@ -38,7 +38,7 @@ def adjoints(
     sweep = _Sweep(graph, wrt)
 
     def pulled(pairs: Sequence[tuple[int, int]]) -> list[int]:
-        outputs, found = [y for y, _ in pairs], {}
+        outputs, found = [y for y, _ in pairs], dict[_Edge, int]()
         if marks or sweep.is_singular(outputs):
             found, _ = _marks_back(sweep, outputs, marks or [graph.const(LIVE)] * len(pairs))
         return sweep.run(pairs, partial(_term, graph, found))
@@ -56,7 +56,7 @@ def marks_below(
 def _marks_back(
     sweep: _Sweep, outputs: Sequence[int], marks: Sequence[int]
 ) -> tuple[dict[_Edge, int], list[int]]:
-    """The marks of the terms, and of the inputs. They add up as adjoints do, so a sweep finds them."""
+    """Those of the terms, and of the inputs. Marks add up as adjoints do, so a sweep finds them."""
     graph, found = sweep.graph, {}
 
     def cross(mark: int, edge: _Edge, slope: int) -> int:

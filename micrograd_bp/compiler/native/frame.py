@@ -22,7 +22,7 @@ _ARRAYS = {
     "clear": I32,
     "guards": I32,  # the truth value that each must have
     "sources": I32,  # the first are for the columns of the tables
-    "numbers": F64,  # one for each source: its value on the way in, its gradient on the way out
+    "numbers": F64,  # each source's value going in; going out, its gradient, and a count of NaNs
     "tables": I64,  # of data: for each its address, its columns, and its two strides
     "order": I64,  # row numbers
     "held": F64,  # for each lane, 1 if its guards held and 0 if not

@@ -38,8 +38,8 @@ class Machine:
         self.sources: Ints = offset(tape.sources)
         self.results = self.values[results : results + tape.outputs + len(tape.guards)]
         self.seeds = np.ones(tape.outputs)
-        self._answer = np.zeros(1 + len(self.sources))
-        self._numbers = self._answer[1:]
+        self._answer = np.zeros(2 + len(self.sources))
+        self._numbers = self._answer[1:-1]
         code = tape.code.astype(np.int32)
         code[:, SLOT_FIELDS] = offset(tape.code[:, SLOT_FIELDS])
         self._frames = np.zeros(1, frame.FRAME)
@@ -87,6 +87,10 @@ class Machine:
         """The derivative of Σ seed × output for each active source, valid until the next run."""
         self._backward()
         return self._numbers
+
+    def met_nan(self) -> bool:
+        """Whether the latest gradient has one. The kernel counts them, as NumPy would be slow."""
+        return self._answer.item(-1) != 0
 
     def output_and_gradient(self, size: int) -> Array:
         """The one output, then `backward` for `size` sources, with the fewest calls into NumPy."""

@@ -69,9 +69,13 @@ def load_sources(frame: Frame) -> None:
         frame.values[frame.sources[k]] = frame.numbers[k]
 
 
-def report_gradient(frame: Frame, target: Memory) -> None:
+def report_gradient(frame: Frame, target: Memory) -> Reg:
+    """Returns how many NaNs it has."""
+    nans = Variable(0)
     for k in loop(0, frame.source_count):
-        target[k] = frame.grads[frame.sources[k]]
+        target[k] = grad = frame.grads[frame.sources[k]]
+        nans.value += select(grad != grad, 1, 0)
+    return nans.value
 
 
 def seed_outputs(frame: Frame) -> None:

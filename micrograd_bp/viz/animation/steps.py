@@ -22,7 +22,7 @@ _UNKNOWN = "the 0 was computed, so the product is a limit that the chain rule ca
 _NONE_ARRIVED = (
     "a choice or a factor of 0 cuts every path from {root} to {head}, so no gradient arrives"
 )
-_NO_POLE = "the slope comes from a number that is not finite already, and not from a pole of {head}"
+_NO_POLE = "the slope is too large or undefined, but {head} has no pole here"
 _FLAT = {
     CUT: "{head} does not change with {tail}, so no gradient passes",
     EVEN: "{head} is level on both sides of {tail}, so {root} is flat there or has a corner",
@@ -126,9 +126,9 @@ class Script:
             names, figures = [*names, head], [*figures, text(node._numbers[-1])]
             local = transfer.local, text(transfer.local)
             step["why"] = derivation(node, link.operand, names, figures, *local)
+            step["why"] += self._zero_rule(transfer)
         sofar = arrivals[: arrivals.index(transfer) + 1]
         total = None if any(each.contribution is None for each in sofar) else transfer.total
-        fault = self._gradient_fault(transfer, box)
         step |= {
             "phase": "backward",
             "names": {"root": self.top, "head": head, "tail": box.title},
@@ -138,7 +138,7 @@ class Script:
             "contribution": text(transfer.contribution),
             "expected": len(arrivals),
             "total": text(total),
-            "note": f"{self._zero_rule(transfer)} {self._told(fault)}".strip(),
+            "note": self._told(self._gradient_fault(transfer, box)),
             **self._pill(total),
         }
         self.steps.append(step)
@@ -159,7 +159,7 @@ class Script:
             reason = _NO_POLE if absorbed else _UNKNOWN
         product = " × ".join(map(self._text, (transfer.upstream, transfer.local)))
         names = {"root": self.top, "head": boxes[link.head].title, "tail": boxes[link.tail].title}
-        return f"{product} is {self._text(transfer.contribution)} here: {reason.format(**names)}."
+        return f". {product} is {self._text(transfer.contribution)} here: {reason.format(**names)}"
 
     def _gradient_fault(self, transfer: Transfer, box: Box) -> Fault | None:
         link, local = self.scene.links[transfer.link], transfer.local
