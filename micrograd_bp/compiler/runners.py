@@ -69,7 +69,7 @@ class OnTape:
         (answer, met_nan), total = self._run(numbers, job), self.code.outputs
         if isinstance(answer, int):
             return answer
-        if job.rows > 1 or (job.rows and met_nan):
+        if met_nan:
             rows = answer[total:].reshape(job.rows, job.size)
             # A search that strays out of the domain should not have to wait for more code.
             for k in np.flatnonzero(np.isnan(rows).any(axis=1) & np.isfinite(answer[: job.rows])):
@@ -93,7 +93,7 @@ class OnTape:
         return self._exact.marks_below(numbers, inputs, marks)
 
     def _run(self, numbers: Array, job: Callable[[Machine], Array]) -> tuple[Any, bool]:
-        """The answer of `job`, or a guard that failed; and whether the last gradient had a NaN."""
+        """The answer of `job`, or a guard that failed; and whether a gradient had a NaN."""
         tape = self.code
         for careful in (False, True):
             idle = self._idle[careful]

@@ -116,7 +116,7 @@ class Rows:
                     continue
                 held, outputs, grad = self.paths[tried].run(theta, left, with_gradient)
                 size = self.paths[tried].map.most_rows
-                if np.isnan(grad).any() and np.isfinite(outputs).all():  # a tape has no marks
+                if self.paths[tried].map.needs_marks:
                     yield from self._eager(theta, left[held], with_gradient)
                 elif len(outputs):
                     yield left[held], outputs, grad

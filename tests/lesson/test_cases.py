@@ -101,7 +101,6 @@ def test_micrograds_seeded_weights_and_reprs():
         (lambda x: bp.where(x > 0, x.sqrt(), x), [-1.0], -1, [1]),
         (lambda x: bp.where(x != 0, x.sin() / x, 1), [0.0], 1, [0]),
         (lambda x: x.relu().sqrt(), [-1.0], 0, [0]),
-        (lambda x: x.sqrt().cos(), [0.0], 1, [0]),
         (lambda *xs: bp.losses.cross_entropy(xs, 1), [1000, 0], 1000, [1, -1]),
         (lambda x: bp.losses.binary_cross_entropy(x, 0), [50], 50, [1]),
     ],

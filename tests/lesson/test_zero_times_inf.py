@@ -13,7 +13,9 @@ from rounds import rounds
 
 import micrograd_bp as bp
 from micrograd_bp import Value
+from micrograd_bp.compiler.runners import InLoops
 from micrograd_bp.losses import cross_entropy
+from micrograd_bp.training.descent import Descent
 from micrograd_bp.viz import animate_backward
 
 ROWS = 600  # enough for a long array
@@ -324,13 +326,45 @@ def test_the_curvature_behind_a_root_is_not_made_up():
 
 
 def test_an_unselected_root_trains_natively(monkeypatch):
-    from micrograd_bp.training.descent import Descent
-
     monkeypatch.delattr(Descent, "_one_step")
     model = bp.MLP(2, [4, 1], activation=lambda z: bp.where(z > 0, z.sqrt(), z), seed=0)
     X = np.random.default_rng(0).normal(size=(16, 2))
     history = bp.train(model, X, X[:, :1], optimizer=bp.SGD(model.parameters(), 0.01), epochs=20)
     assert history.loss[-1] < history.loss[0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: np.log(p[:9]).sum() + p[9:].sum(),
+        lambda p: np.sqrt(p[8::-1] + 1).sum() + (1 / p[:9]).sum(),
+        lambda p: np.where(p > 2, np.sqrt(p - 2), p).sum(),
+        lambda p: ((p[:9] * np.arange(9.0)) ** 0.3).sum(),
+        *(
+            lambda p, d=d: USES["stress"](
+                DISTANCES[d](p.reshape(6, 1, 2) - p.reshape(6, 2), 1 + p[:2]), np.eye(6)
+            )
+            for d in ("power", "product", "einsum", "weights", "norm")
+        ),
+    ],
+)
+def test_ordinary_zeros_stay_on_the_tape(f, monkeypatch):
+    monkeypatch.delattr(InLoops, "pull_exactly")
+    p = np.r_[np.linspace(0.5, 1, 9), np.zeros(3)]
+    with np.errstate(invalid="ignore"):
+        right = differences(f, p)
+    assert_allclose(bp.grad(bp.jit(f))(p), right, atol=1e-6)
+
+
+def test_any_tape_can_be_run_again_with_marks():
+    def f(p, k):
+        rest = bp.take(list(p), k) * bp.logsumexp(p) + bp.maximum(*p) + bp.dot(p, p).tanh()
+        return bp.where(p[0] > 0, p[0].sqrt(), p[0]) + (rest if p[1] > 0 else 0)
+
+    p, fast = np.array([0.0, 0.5, 0.25]), bp.grad(bp.jit(f))
+    for k in (1, -1, -3, 2):
+        assert_allclose(fast(p, Value(k)), bp.grad(f)(p, k))
+        assert np.isfinite(fast(p, Value(k))).all()
 
 
 def test_the_warning_names_where_the_nan_began():

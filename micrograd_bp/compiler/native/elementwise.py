@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ..._support.singularities import SINGULAR
 from ..lowering.tape import ELEMENTWISE, KEEP_SLOPE, WIDTH
 from . import vectormath
 from .assembly import I32
 from .emit import Memory, loop, pieces, switch, when
 from .frame import Frame
 from .loader import WIDEST
-from .registers import Reg, select
+from .registers import Reg, pack, register, select
 
 # SCALARS has these in its own loop, since a call would cost more than they do. It calls the rest.
 _COMMONEST = ("add", "sub", "mul", "div", "mul_add", "mul_sub", "mul_rsub")
@@ -109,5 +110,8 @@ def map_backward(name: str, bits: int, fields: Memory, number: Reg) -> None:
                 parts = vectormath.terms(name, bits, upstream, numbers, step.a == step.b)
             for k, part in parts:
                 at = (step.a, step.b, step.c)[k] + i
+                if name in SINGULAR:  # past the block's end, a pole would spoil a neighbour
+                    lanes = pack([register(lane, 1) for lane in range(width)])
+                    part = select(lanes < step.n * frame.lanes_of(step) - i, part, 0.0)
                 first = (step.first & (1 << k)) != 0
                 grads[at] = part if overwrite else select(first, 0.0, grads.load(at, width)) + part

@@ -123,9 +123,8 @@ def backward(fields: Memory) -> None:
     rows.clear(frame)
     rows.seed_outputs(frame)
     _run(frame, frame.backward, frame.backward_count)
-    frame.numbers[frame.source_count] = rows.report_gradient(frame, frame.numbers).convert(
-        "sitofp", F64
-    )
+    nans = rows.report_gradient(frame, frame.numbers)
+    frame.numbers.add(frame.source_count, nans.convert("sitofp", F64))
 
 
 def _parts(frame: Frame, first: Any, last: Reg) -> Any:

@@ -89,7 +89,7 @@ class Machine:
         return self._numbers
 
     def met_nan(self) -> bool:
-        """Whether the latest gradient has one. The kernel counts them, as NumPy would be slow."""
+        """Whether a gradient since `forward` had one. Asking NumPy would slow a small call."""
         return self._answer.item(-1) != 0
 
     def output_and_gradient(self, size: int) -> Array:

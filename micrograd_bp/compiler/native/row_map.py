@@ -37,6 +37,7 @@ class RowMap:
     def __init__(self, graph: Graph, cells: int, params: int, work: int) -> None:
         self._graph, self._cells, self._params, self._work = graph, cells, params, work
         self._machines: dict[tuple[int, bool, int], Machine] = {}
+        self.needs_marks: Any = False  # whether 0 × inf may have spoilt the latest gradient
         numbers = max(len(graph.outputs), 4)
         self.most_rows = max(min(_WORK_PER_CALL // work, 262_144 // numbers), 16)  # for one `run`
 
@@ -99,6 +100,7 @@ class RowMap:
                 finite = math.isfinite(outputs.sum() + grad.sum())
             if finite or not self._compiled(size, careful)[1]:
                 break
+        self.needs_marks = not finite and np.isnan(grad).any() and np.isfinite(outputs).all()
         return held, outputs, grad
 
 

@@ -67,6 +67,7 @@ def report(frame: Frame, table: Memory, first: Reg, count: Reg) -> None:
 def load_sources(frame: Frame) -> None:
     for k in loop(0, frame.source_count):
         frame.values[frame.sources[k]] = frame.numbers[k]
+    frame.numbers[frame.source_count] = 0.0  # the count of NaNs in its gradients
 
 
 def report_gradient(frame: Frame, target: Memory) -> Reg:
