@@ -84,6 +84,8 @@ def kinds(
         return op("where", b, flat, other_factor(1, op("sub", a, 1.0))), op(
             "where", a, REGULAR, steep
         )
+    if name in ("gamma", "gammaln"):  # on the right they only overflow
+        return EVEN, op("where", op("lt", 1.0, xs[0]), REGULAR, unless_nan(POLE))
     if name in SINGULAR and name != "div":
         return ODD if name in USERS_OPS else EVEN, unless_nan(ROOT if name in _ROOTS else POLE)
     return CUT if name in _CHOICES or name in STEPWISE else EVEN, REGULAR

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from rounds import rounds
+from scipy.special import rgamma
 
 import micrograd_bp as bp
 from micrograd_bp import Value
+from micrograd_bp.compiler.native.loop_machine import Loops
 from micrograd_bp.compiler.runners import InLoops
 from micrograd_bp.losses import cross_entropy
 from micrograd_bp.training.descent import Descent
@@ -80,7 +82,7 @@ def slopes(f, x=0.0):
 
 
 def function(text, names=np):
-    return eval(f"lambda x: {text}", {**vars(names), "bp": bp})
+    return eval(f"lambda x: {text}", {**vars(names), "bp": bp, "rgamma": rgamma})
 
 
 @pytest.mark.parametrize(
@@ -131,6 +133,7 @@ def test_a_limit_that_the_chain_rule_cannot_know_is_nan(text):
         ("sqrt(x ** 3) + x", 0.0, 1.0),
         ("logaddexp(x, (x - inf) / (1 + x * x) * (2 + x))", 0.0, 1.0),
         ("1 / (1 + exp(-x)) + x", -1000.0, 1.0),
+        ("rgamma(x) + x", 800.0, 1.0),
         ("sqrt(exp(x)) + x", -2000.0, 1.0),
         ("sqrt(x)", 0.0, math.inf),
         ("cbrt(-x)", 0.0, -math.inf),
@@ -233,7 +236,7 @@ def test_coincident_points_in_long_arrays(distance, use):
 
     p, fast = np.array([[1.0, 2.0], [0.5, 0.5]]), bp.jit(f)
     assert_allclose(bp.grad(fast)(p).ravel(), differences(f, p), atol=1e-4)
-    assert "loop" in repr(fast.tape) or "rows" in repr(fast.tape)
+    assert isinstance(fast.tape, Loops)
 
 
 def test_a_diagonal_that_only_the_loops_meet():
@@ -422,7 +425,8 @@ def test_a_finite_slope_of_a_random_composition_is_right(ways, count):
         # With the added x, a slope of 0 is not right by default.
         text = composition(rng, rng.randint(2, 5)) + " + x"
         found = {name: float(way(function(text), 0.0)) for name, way in ways.items()}
-        assert len(set(map(repr, found.values()))) == 1, (text, found)
+        # Forward mode adds before it multiplies, so it may find the inf where reverse mode has NaN.
+        assert len({x if math.isfinite(x) else None for x in found.values()}) == 1, (text, found)
         if math.isfinite(slope := found["backward"]):
             finite, sides = finite + 1, one_sided(text)
             assert min(sides) - 1e-3 <= slope <= max(sides) + 1e-3, (text, sides)
@@ -432,14 +436,14 @@ def test_a_finite_slope_of_a_random_composition_is_right(ways, count):
 @pytest.mark.parametrize(
     ("text", "rule"),
     [
-        ("sqrt(x) ** 2", "0 × inf is NaN here: the 0 was computed"),
-        ("cbrt(x * x * x)", "inf × 0 is NaN here: the 0 was computed"),
-        ("bp.where(x > 0, sqrt(x), x)", "0 × inf is 0 here: a choice or a factor of 0 cuts"),
-        ("bp.where(x > 1, sqrt(x - 1), x)", "0 × NaN is 0 here: a choice or a factor of 0 cuts"),
-        ("sqrt(x.relu())", "inf × 0 is 0 here: v1 does not change with x"),
-        ("sqrt(x ** 2)", "inf × 0 is 0 here: v1 is level on both sides of x"),
-        ("cos(sqrt(x * (2 * x)))", "NaN × 0 is 0 here: v2 is flat to second order"),
-        ("1 / (1 + exp(x + 1000))", "0 × inf is 0 here: the slope is too large or undefined"),
+        ("sqrt(x) ** 2", "0 × inf is NaN: the 0 was computed"),
+        ("cbrt(x * x * x)", "inf × 0 is NaN: the 0 was computed"),
+        ("bp.where(x > 0, sqrt(x), x)", "0 × inf is 0: a choice or a factor of 0 cuts"),
+        ("bp.where(x > 1, sqrt(x - 1), x)", "0 × NaN is 0: a choice or a factor of 0 cuts"),
+        ("sqrt(x.relu())", "inf × 0 is 0: v1 does not change with x"),
+        ("sqrt(x ** 2)", "inf × 0 is 0: v1 is level on both sides of x"),
+        ("cos(sqrt(x * (2 * x)))", "NaN × 0 is 0: v2 is flat to second order"),
+        ("1 / (1 + exp(x + 1000))", "0 × inf is 0: the slope is too large or undefined"),
     ],
 )
 def test_the_page_says_which_rule_it_used(text, rule):

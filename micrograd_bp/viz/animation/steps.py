@@ -159,7 +159,7 @@ class Script:
             reason = _NO_POLE if absorbed else _UNKNOWN
         product = " × ".join(map(self._text, (transfer.upstream, transfer.local)))
         names = {"root": self.top, "head": boxes[link.head].title, "tail": boxes[link.tail].title}
-        return f". {product} is {self._text(transfer.contribution)} here: {reason.format(**names)}"
+        return f". Here {product} is {self._text(transfer.contribution)}: {reason.format(**names)}"
 
     def _gradient_fault(self, transfer: Transfer, box: Box) -> Fault | None:
         link, local = self.scene.links[transfer.link], transfer.local
