@@ -11,9 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from .._support.marks import Marks
+from .._support.singularities import STEEP
 from ..engine import Value, make_node, topological
 from ..functions import array, dot
-from ..ops import Call, Op
+from ..ops import Call, Output
+from .blocks import bare, numbers_of
+from .nests import join, split
 from .sweeps import gradient, holding
 
 _CHANGED = (
@@ -22,7 +26,35 @@ _CHANGED = (
 )
 
 
-def deferred(
+def as_values(
+    derivative: Any, point: Any, kept: Any, held: Sequence[Value], found: tuple[Any, Any, Any]
+) -> tuple[list[Any], list[Any], Any]:
+    """`found` has the results, slopes and aux as floats. `kept` is an eager run's outcome."""
+    values, slopes, aux = found
+    point = point._replace(blocks=[x.copy() for x in point.blocks])
+    extras, nest = split(aux)
+    varying = [] if kept else [k for k, x in enumerate(extras) if _holds_floats(x)]
+    wanted = len(values) if derivative.job in ("value_and_grad", "jvp") else 0
+
+    def as_graph() -> list[Any]:
+        try:
+            graph = derivative.slopes(outcome := kept or derivative.run(point, True), True)
+        except NotImplementedError:  # a compiled call within it has no second derivative
+            graph = derivative.slopes(outcome := derivative.run(point, True), True)
+        others = split(outcome.aux)[0]
+        return [*outcome.outputs[:wanted], *graph, *(others[k] for k in varying)]
+
+    name = f"{derivative.job} {getattr(derivative.__wrapped__, '__name__', 'f')}"
+    blocks = [*values[:wanted], *slopes, *(extras[k] for k in varying)]
+    parts = iter(_deferred(name, blocks, held, as_graph))
+    values = [next(parts) for _ in range(wanted)] or values
+    slopes = [next(parts) for _ in slopes]
+    for k in varying:
+        extras[k] = bare(next(parts))
+    return values, slopes, kept.aux if kept else join(nest, extras)
+
+
+def _deferred(
     name: str, blocks: list[Any], held: Sequence[Value], as_graph: Callable[[], list[Any]]
 ) -> list[Any]:
     """Arrays of numbers, as Values that depend on `held`. `as_graph` gives them with a graph."""
@@ -32,29 +64,36 @@ def deferred(
     data, numbers = [value._data for value in held], _flat(blocks, float)
     seeds: dict[int, float] = {}
 
-    def push_call(_: Value) -> None:
-        reached, weights = list(seeds), list(seeds.values())
+    def push_call(node: Value, marks: Marks) -> None:
+        # A seed of 0 that was computed may meet an infinite slope. One that was cut may not.
+        live = None if all(seeds.values()) else marks.of_outputs(node)
+        reached = list(seeds) if live is None else [op.place[1] for op, _ in live]
+        weights = [Value(seeds[k]) for k in reached]
         seeds.clear()
         if not reached:
             return
         entries = _flat(holding(held, np.array(data), as_graph), object)
-        again = [getattr(entry, "_data", entry) for entry in entries]
         scale = np.abs(numbers[np.isfinite(numbers)]).max(initial=0.0)
-        if not np.allclose(again, numbers, 1e-6, 1e-9 * scale + 1e-12, equal_nan=True):
+        if not np.allclose(numbers_of(entries), numbers, 1e-6, 1e-9 * scale + 1e-12, True):
             raise RuntimeError(_CHANGED.format(name))
-        for value, slope in zip(held, gradient(dot(weights, entries[reached]), held), strict=True):
+        slopes = gradient(dot(weights, entries[reached]), [*held, *weights])
+        for value, slope in zip(held, slopes, strict=False):
             value.grad += slope
 
     def output(k: int, number: float) -> Value:
-        def push_output(node: Value) -> None:
-            if node.grad:
-                seeds[k] = node.grad
+        op = Output(f"[{k}]", lambda node: seeds.update({k: node.grad}))
+        op.place = seeds, k
+        return make_node(op, (call,), (0.0, number))
 
-        return make_node(Op(f"[{k}]", push_output), (call,), (0.0, number))
-
-    call = make_node(Call(name, push_call), tuple(held), (*data, 0.0))
+    rule = Call(name, push_call)
+    rule.marks_below = lambda _: [STEEP] * len(held)
+    call = make_node(rule, tuple(held), (*data, 0.0))
     outputs = (output(*pair) for pair in enumerate(numbers.tolist()))
     return [array([next(outputs) for _ in range(np.size(x))]).reshape(np.shape(x)) for x in blocks]
+
+
+def _holds_floats(x: Any) -> bool:
+    return type(x) is float or (type(x) is np.ndarray and x.dtype == float)
 
 
 def _flat(blocks: list[Any], dtype: type) -> Any:

@@ -34,7 +34,7 @@ from .blocks import (
     stacked,
     without_values,
 )
-from .deferred import deferred
+from .deferred import as_values
 from .nests import LEAF, Tree, is_row, join, kinds_of, like, split, with_kinds
 from .sweeps import Sweeps
 
@@ -166,7 +166,7 @@ class Derivative:
                 return self.assemble(point.trees, tree, values, slopes, aux)
             values, aux = list(map(numbers_of, values)), without_values(aux)
         if held and not self.wants_floats():
-            values, slopes, aux = self._as_values(point, outcome, held, values, slopes, aux)
+            values, slopes, aux = as_values(self, point, outcome, held, (values, slopes, aux))
         return self.assemble(point.trees, tree, values, slopes, aux)
 
     def wants_floats(self) -> bool:
@@ -175,32 +175,6 @@ class Derivative:
         while (module := caller.f_globals.get("__name__", "")).startswith("micrograd_bp."):
             caller = caller.f_back
         return self.gives_floats or module.startswith("scipy.")
-
-    def _as_values(
-        self, point: Point, kept: Outcome | None, held: Any, values: Any, slopes: Any, aux: Any
-    ) -> tuple[list[Any], list[Any], Any]:
-        point = point._replace(blocks=[x.copy() for x in point.blocks])
-        extras, nest = split(aux)
-        varying = [] if kept else [k for k, x in enumerate(extras) if _holds_floats(x)]
-        wanted = len(values) if self.job in ("value_and_grad", "jvp") else 0
-
-        def as_graph() -> list[Any]:
-            try:
-                outcome = kept or self.run(point, True)
-                found = self.slopes(outcome, True)
-            except NotImplementedError:  # a compiled call within it has no second derivative
-                found = self.slopes(outcome := self.run(point, True), True)
-            others = split(outcome.aux)[0]
-            return [*outcome.outputs[:wanted], *found, *(others[k] for k in varying)]
-
-        blocks = [*values[:wanted], *slopes, *(extras[k] for k in varying)]
-        name = f"{self.job} {getattr(self.__wrapped__, '__name__', 'f')}"
-        parts = iter(deferred(name, blocks, held, as_graph))
-        values = [next(parts) for _ in range(wanted)] or values
-        slopes = [next(parts) for _ in slopes]
-        for k in varying:
-            extras[k] = bare(next(parts))
-        return values, slopes, kept.aux if kept else join(nest, extras)
 
     def _point(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Point:
         if not -len(args) <= min(self.argnums) <= max(self.argnums) < len(args):
@@ -222,11 +196,9 @@ class Derivative:
 
     def run(self, point: Point, nested: bool) -> Outcome:
         outcome, trace = self._run(point, nested), recorder()
-        if type(self.__wrapped__) is not Derivative and not (
-            trace and (trace.loops or not trace.is_plain)
-        ):
-            found = [numbers_of(y).ravel() for y in outcome.outputs]
-            self.check_on_floats(point, np.concatenate(found or [[]]), outcome.leaves.met_nan)
+        has_numbers = not trace or (trace.is_plain and not trace.loops)
+        if has_numbers and type(self.__wrapped__) is not Derivative:
+            self.check_on_floats(point, _flat(outcome.outputs), outcome.leaves.met_nan)
         return outcome
 
     @explained
@@ -275,41 +247,28 @@ class Derivative:
             outputs = [outputs[0].reshape(())]
         return outputs, tree, aux
 
-    def check_on_floats(
-        self, point: Point, found: Any, met_nan: bool, compiled: Any = None
-    ) -> None:
-        """`compiled` is `jit`, if the function is too large to run on Values."""
+    def check_on_floats(self, point: Point, found: Any, met_nan: bool, jit: Any = None) -> None:
+        """With `jit`, the function is too large to run on Values, and is compiled for that."""
         inner = self
         while type(inner.__wrapped__) is Derivative:
             inner = inner.__wrapped__
         fn = self.jitted.__wrapped__ if self.jitted else inner.__wrapped__
-        others = [*point.rest, *point.kwargs.values(), *kinds_of(point.trees)]
 
-        def run(copied: Any, blocks: list[Any], as_values: bool) -> Any:
+        def run(copied: Any, blocks: list[Any], on_values: bool) -> Any:
             rest, trees = tuple(map(copied, point.rest)), with_kinds(point.trees, copied)
             named = {name: copied(x) for name, x in point.kwargs.items()}
-            at = Point(blocks + point.blocks[len(blocks) :], trees, rest, named)
-            args = self._arguments(at, list(map(bare, blocks)))
-            if as_values:
-                argnums = self.argnums[: len(args)]
-                plain = Derivative(
-                    compiled(copied(fn)) if compiled else copied(fn),
-                    "evaluate",
-                    argnums,
-                    inner.has_aux,
-                )
-                at = plain._point(tuple(args), named)
-                answer = compiled and plain.jitted.on_floats(plain, at, check=False)
-                outputs = (
-                    answer[1] if answer else list(map(numbers_of, plain._run(at, False).outputs))
-                )
-            else:
+            args = self._arguments(Point([], trees, rest, named), list(map(bare, blocks)))
+            if not on_values:
                 result = copied(fn)(*args, **named)
-                outputs = [numbers_of(y) for y in split(result[0] if inner.has_aux else result)[0]]
-            return np.concatenate([np.ravel(y) for y in outputs])
+                return _flat(split(result[0] if inner.has_aux else result)[0])
+            function = jit(copied(fn)) if jit else copied(fn)
+            plain = Derivative(function, "evaluate", self.argnums[: len(args)], inner.has_aux)
+            at = plain._point(tuple(args), named)
+            answer = jit and function.on_floats(plain, at, check=False)
+            return _flat(answer[1] if answer else plain._run(at, False).outputs)
 
-        blocks = [numbers_of(x) for x in self._primals(point)]
-        floats.check([fn, *others], run, blocks, found, met_nan)
+        roots = [fn, *point.rest, *point.kwargs.values(), *kinds_of(point.trees)]
+        floats.check(roots, run, list(map(numbers_of, self._primals(point))), found, met_nan)
 
     def goes_forward(self, outcome: Outcome) -> bool:
         """One sweep serves one input, or one output, so the fewer decide."""
@@ -375,6 +334,10 @@ class Derivative:
         return (bare(values[0]), aux) if self.has_aux else bare(values[0]), each[0]
 
 
+def _flat(blocks: list[Any]) -> Any:
+    return np.concatenate([numbers_of(x).ravel() for x in blocks] or [[]])
+
+
 def _is_varying(x: Any) -> bool:
     return isinstance(x, (Value, Traced))
 
@@ -388,7 +351,3 @@ def _fresh(block: Any, nested: bool) -> Any:
     for node in () if nested else nodes:
         node._rule = ARGUMENT
     return array(nodes).reshape(block.shape)
-
-
-def _holds_floats(x: Any) -> bool:
-    return type(x) is float or (type(x) is np.ndarray and x.dtype == float)

@@ -8,6 +8,7 @@ may have happened, the function is run on floats too, on a copy of all that it c
 from __future__ import annotations
 
 import copy as copying
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -96,20 +97,27 @@ def check(roots: list[Any], run: Run, blocks: list[Array], found: Array | None, 
 
 
 def _key(roots: list[Any]) -> tuple[Any, ...]:
-    """Much the same for a lambda that is made anew at each step, whose data may be huge."""
-    fn, near = roots[0], list(roots[1:])
-    while type(fn) in (partial, MethodType) or (type(fn) is not FunctionType and _wraps(fn)):
-        near += getattr(fn, "args", ()) if type(fn) is partial else [getattr(fn, "__self__", None)]
-        fn = getattr(fn, "func", None) or getattr(fn, "__func__", None) or fn.__wrapped__
-    if type(fn) is FunctionType:
-        near += map(fn.__globals__.get, code.mentions(fn.__code__).variables)
-        with suppress(ValueError):  # an empty cell
-            near += [cell.cell_contents for cell in fn.__closure__ or ()]
-    return tuple(x.__code__ if type(x) is FunctionType else type(x) for x in (fn, *near))
+    """The user's functions that lie nearest, and the types of what those hold.
 
-
-def _wraps(fn: Any) -> bool:
-    return "__wrapped__" in getattr(fn, "__dict__", ())
+    It is the same for a lambda that is made anew at each step, and never looks into their data.
+    """
+    found, seen = list(roots), set[int]()
+    for item in found:
+        kind = type(item)
+        if not callable(item) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if kind is partial:
+            found += item.func, *item.args
+        elif kind is MethodType:
+            found += item.__func__, item.__self__
+        elif kind is not FunctionType:
+            found.append(getattr(item, "__dict__", {}).get("__wrapped__"))
+        else:
+            found += gc.get_referents(*item.__closure__ or ())
+            if not is_library(item.__globals__.get("__name__")):
+                found += map(item.__globals__.get, code.mentions(item.__code__).variables)
+    return tuple(x.__code__ if type(x) is FunctionType else type(x) for x in found)
 
 
 class _Comparison:

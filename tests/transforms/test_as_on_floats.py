@@ -26,7 +26,7 @@ Y, LONG = pd.Series([1.0, 2, 4, 3]), np.linspace(0, 1, 1000)
         lambda p: sum(v for v in p if v != p.max()),
         lambda p: (np.exp(p[0]) - 1) / p[0] if p[0] else 1 + p[0] / 2,
         lambda p: p[0] * 2 if p[0] == p[1] else p[2] * 3,
-        lambda p: p[0] or p[1] and p[2],
+        lambda p: p[0] or (p[1] and p[2]),
         lambda p: p[2] * list(p).index(max(p)) * list(p).count(p[0]),
         lambda p: p[0] * (2 * p[1] in p) + p[1] * (p[0] in [p[1], p[2]]),
         lambda p: p[0] * (any(p) + all(p) + (not p[0])),

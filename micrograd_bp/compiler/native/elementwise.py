@@ -5,23 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ..._support.singularities import SINGULAR
 from ..lowering.tape import ELEMENTWISE, KEEP_SLOPE, WIDTH
 from . import vectormath
 from .assembly import I32
 from .emit import Memory, loop, pieces, switch, when
 from .frame import Frame
 from .loader import WIDEST
-from .registers import Reg, select
+from .registers import Reg, pack, register, select
 
 # SCALARS has these in its own loop, since a call would cost more than they do. It calls the rest.
 _COMMONEST = ("add", "sub", "mul", "div", "mul_add", "mul_sub", "mul_rsub")
 INLINE = (*_COMMONEST, "neg", "identity", "chain", "absolute", "relu", "lt", "le", "eq", "where")
 _SLOW = ("exp", "sech2", *KEEP_SLOPE)
-
-
-def _wanted(bits: int) -> list[int]:
-    """The operands that need a gradient."""
-    return [k for k in range(3) if bits >> k & 1]
 
 
 def _choices(name: str) -> range:
@@ -42,9 +38,9 @@ def one_backward(name: str, values: Memory, grads: Memory, row: Memory, out: Reg
 
 def _push(name: str, bits: int, values: Memory, grads: Memory, row: Memory, out: Reg) -> None:
     slots, upstream = [row[1 + k] for k in range(ELEMENTWISE[name][0])], grads[out]
-    locals_ = vectormath.partials(name, *(values[s] for s in slots), values[out])
-    for k in _wanted(bits):
-        grads.add(slots[k], vectormath.chain(upstream, locals_[k]))
+    numbers = [values[slot] for slot in (*slots, out)]
+    for k, part in vectormath.terms(name, bits, upstream, numbers, row[1] == row[2]):
+        grads.add(slots[k], part)
 
 
 def scalars_forward(fields: Memory, number: Reg) -> None:
@@ -108,10 +104,14 @@ def map_backward(name: str, bits: int, fields: Memory, number: Reg) -> None:
             width = args[0].width
             upstream = grads.load(step.out + i, width)
             if name in KEEP_SLOPE:
-                locals_: Any = [values.load(step.b + i, width)]
+                parts: Any = [(0, vectormath.chain(upstream, values.load(step.b + i, width)))]
             else:
-                locals_ = vectormath.partials(name, *args, values.load(step.out + i, width))
-            for k in _wanted(bits):
-                at, part = ((step.a, step.b, step.c)[k] + i, vectormath.chain(upstream, locals_[k]))
+                numbers = [*args, values.load(step.out + i, width)]
+                parts = vectormath.terms(name, bits, upstream, numbers, step.a == step.b)
+            for k, part in parts:
+                at = (step.a, step.b, step.c)[k] + i
+                if name in SINGULAR:  # past the block's end, a pole would spoil a neighbour
+                    lanes = pack([register(lane, 1) for lane in range(width)])
+                    part = select(lanes < step.n * frame.lanes_of(step) - i, part, 0.0)
                 first = (step.first & (1 << k)) != 0
                 grads[at] = part if overwrite else select(first, 0.0, grads.load(at, width)) + part
