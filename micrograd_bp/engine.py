@@ -11,7 +11,7 @@ from ._support import faults, pickling
 from ._support.hooks import leaf_rule, recorder, stands_for_float
 from ._support.marks import Marks, Unknown
 from ._support.numpy_hooks import NumPyScalar
-from ._support.operators import binary, comparison, operand, reflected, unary
+from ._support.operators import absolute, binary, comparison, operand, reflected, unary
 from ._support.scalars import to_float
 from ._support.shims import Node
 from ._support.singularities import SINGULAR
@@ -74,7 +74,7 @@ class Value(NumPyScalar):
     __mul__, __rmul__ = binary("mul"), reflected("mul")
     __truediv__, __rtruediv__ = binary("div"), reflected("div")
     __pow__, __rpow__ = binary("power"), reflected("power")
-    __neg__, __abs__ = unary("neg"), unary("absolute")
+    __neg__, __abs__ = unary("neg"), absolute()
     exp, expm1, sqrt = unary("exp"), unary("expm1"), unary("sqrt")
     log, log1p, log2, log10 = unary("log"), unary("log1p"), unary("log2"), unary("log10")
     sin, cos, tan = unary("sin"), unary("cos"), unary("tan")

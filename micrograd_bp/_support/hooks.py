@@ -65,4 +65,5 @@ recorder = active.get
 active.set(None)  # Python caches the look-up of a variable that is set, and every op makes it
 # None outside any derivative; within one, whether that derivative is being built as a graph.
 building_graph: ContextVar[bool | None] = ContextVar("building_graph", default=None)
+order: ContextVar[int] = ContextVar("order", default=0)  # how many derivatives are under way
 leaf_rule: ContextVar[Op] = ContextVar("leaf_rule", default=Op(""))  # noqa: B039

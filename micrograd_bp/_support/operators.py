@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..ops import OPS
 from . import extra_ops, user_ops  # noqa: F401  (they complete the table)
-from .hooks import Leaves, Traced, leaf_rule, recorder, stands_for_float
+from .hooks import Leaves, Traced, leaf_rule, order, recorder, stands_for_float
 from .scalars import is_number, to_float
 from .shims import Node
 
@@ -95,6 +95,18 @@ def reflected(name: str) -> Callable[[V, float], V]:
         if trace := recorder():
             trace.node(node)
         return node
+
+    return method
+
+
+def absolute() -> Callable[[V], V]:
+    usual, below = unary("absolute"), binary("lt")
+
+    def method(self: Any) -> Any:
+        if order.get() < 2:
+            return usual(self)
+        # A slope of 0 at the corner would hide the curvature of |x|². One side's slope does not.
+        return self * (1.0 - 2.0 * below(self, 0.0)) + 0.0
 
     return method
 

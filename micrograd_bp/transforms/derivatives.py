@@ -10,13 +10,21 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._support.borrowing import within
-from .._support.hooks import ARGUMENT, Leaves, Long, Traced, building_graph, leaf_rule, recorder
+from .._support.hooks import (
+    ARGUMENT,
+    Leaves,
+    Long,
+    Traced,
+    building_graph,
+    leaf_rule,
+    order,
+    recorder,
+)
 from .._support.operators import operand
 from ..arrays.refusals import explained
 from ..engine import Value, apply
@@ -214,10 +222,11 @@ class Derivative:
         args = self._arguments(point, [x.copy() if x.ndim else x[()] for x in wrt])
         rule = leaf_rule.get()
         leaves = rule if type(rule) is Leaves else Leaves("")
-        call = partial(self.__wrapped__, *args, **point.kwargs)
-        outputs, tree, aux = self._results(
-            within(building_graph, nested, partial(within, leaf_rule, leaves, call))
-        )
+        context = copy_context()
+        context.run(building_graph.set, nested)
+        context.run(leaf_rule.set, leaves)
+        context.run(order.set, order.get() + (self.job != "evaluate"))
+        outputs, tree, aux = self._results(context.run(self.__wrapped__, *args, **point.kwargs))
         return Outcome(wrt, tangents, outputs, tree, aux, leaves, [])
 
     def _primals(self, point: Point) -> list[Any]:

@@ -86,6 +86,8 @@ def test_the_ways_round_a_masked_array():
         lambda p: np.sum(abs(p) ** 2),
         lambda p: np.square(np.abs(p)).sum(),
         lambda p: np.hypot(*p) ** 2,
+        lambda p: abs(p) @ abs(p),
+        lambda p: np.sum(np.minimum(abs(2 * p), 9) ** 2) / 4,
     ],
 )
 def test_a_squared_length_curves_at_0(fn, hessian):
@@ -95,11 +97,12 @@ def test_a_squared_length_curves_at_0(fn, hessian):
 
 
 @pytest.mark.parametrize(
-    "fn, op", [(lambda p: (np.linalg.norm(p) / 2) ** 2, "sqrt"), (lambda p: abs(p) @ abs(p), "abs")]
+    "fn", [lambda p: (np.linalg.norm(p) / 2) ** 2, lambda p: np.cosh(np.hypot(*p))]
 )
-def test_a_curvature_lost_at_a_corner_is_named(fn, op):
-    with pytest.warns(RuntimeWarning, match=rf"through {op}\(0.0\)"):
-        bp.hessian(fn)([0.0, 0.0])
+def test_a_curvature_behind_the_corner_of_a_length_is_not_made_up(fn):
+    with pytest.warns(RuntimeWarning, match=r"through (sqrt|hypot)\(0.0"):
+        assert np.isnan(bp.hessian(fn)([0.0, 0.0]).diagonal()).all()
+    assert np.isnan(bp.hessian(bp.jit(fn))([0.0, 0.0]).diagonal()).all()
 
 
 def test_a_squared_corner_keeps_its_own_gradient():
