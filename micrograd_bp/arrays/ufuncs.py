@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._support.hooks import order
 from .entries import (
     VARYING,
     Rule,
@@ -20,6 +21,7 @@ from .entries import (
     is_bool,
     isnan,
     le,
+    length,
     less,
     less_equal,
     lt,
@@ -38,6 +40,7 @@ from .entries import (
 
 _LN2 = math.log(2)
 _logsumexp, _sign_bit = primitive("logsumexp"), primitive("sign_bit")
+_safe_hypot = primitive("hypot")
 _floor_divide, _remainder = primitive("floor_divide"), primitive("remainder")
 
 
@@ -53,6 +56,11 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     inside = minimum(maximum(x, low), high)
     shut = le(high, low)  # then no tie may share out the gradient
     return where(shut * eq(x, x), high, inside) if isinstance(shut, VARYING) or shut else inside
+
+
+def _hypot(a: Any, b: Any) -> Any:
+    """Its slope of 0 at the origin would hide a curvature, which a root's infinite one does not."""
+    return length(a * a + b * b) if order.get() > 1 else _safe_hypot(a, b)
 
 
 def _modf(x: Any) -> tuple[Any, Any]:
@@ -86,7 +94,7 @@ def _bitwise(name: str, rule: Rule) -> Rule:
 
 
 _METHODS = "exp expm1 log log1p log2 log10 sqrt sin cos tan arcsin arccos arctan sinh cosh tanh"
-_PRIMITIVES = "arcsinh arccosh arctanh arctan2 cbrt hypot floor rint fmod remainder floor_divide"
+_PRIMITIVES = "arcsinh arccosh arctanh arctan2 cbrt floor rint fmod remainder floor_divide"
 
 NUMERIC: dict[str, Rule] = {
     "add": operator.add,
@@ -104,6 +112,7 @@ NUMERIC: dict[str, Rule] = {
     "fabs": absolute,
     **{name: method(name) for name in _METHODS.split()},
     **{name: primitive(name) for name in _PRIMITIVES.split()},
+    "hypot": _hypot,
     "exp2": lambda x: power(2.0, x),
     "logaddexp": _logsumexp,
     "logaddexp2": lambda a, b: _logsumexp(a * _LN2, b * _LN2) / _LN2,

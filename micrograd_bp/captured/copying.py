@@ -77,6 +77,8 @@ class Copy(Originals):
         self._filled: list[tuple[Node, Any, Any]] = []
         self._draws = [(g, state_of(g)) for g in _shared_generators(reach)]
         self._rewind = _rewinder() if not reach.is_pure and is_alone() else None
+        if not (substitutes or reach.has_code) and reach.is_pure:  # our own models change nothing
+            self._copies = {id(node.target): node.target for node in reach.nodes.values()}
         for root in reach.roots:
             if root.address == id(root.target):
                 self._copy(root.target)

@@ -60,7 +60,6 @@ class Node:
         self.address: Any = id(target)
         self.children: list[Node] = []
         self.shared = False  # with an object that cannot be copied, so nothing can stand in for it
-        self.of_values = False  # whether its entries are all Values
 
     @property
     def is_copied(self) -> bool:
@@ -69,7 +68,7 @@ class Node:
     @property
     def cost(self) -> int:
         """Of comparing it, in pointers."""
-        return 4 + len(self.reading.fields) + len(self.reading.entries) // (1 + 7 * self.of_values)
+        return 4 + len(self.reading.fields) + len(self.reading.entries)
 
     def read(self, target: Any) -> Reading:
         return Reading({})

@@ -87,6 +87,7 @@ class Reach:
         self._whole, self._own = whole, set(filter(None, map(_package_of, roots)))
         self._queue: list[tuple[Node, bool]] = []
         self._modules: list[nodes.Module] = []
+        self._ordinary: set[type] = {list, dict}  # classes whose instances are simply copied
         self._leaves: dict[int, Any] = {}
         self._is_users_class: Callable[[type], bool] = cache(self._users_class)
         patches = [x for x in vars(Value).values() if type(x) is FunctionType]
@@ -161,7 +162,7 @@ class Reach:
             held = []
         elif kinds == {Value}:  # such as a neuron's weights
             self.values += held
-            node.of_values, held = type(node.target) is list, []
+            held = []
         elif kinds == {tuple} and set(map(type, chain.from_iterable(held))) <= ATOMS:
             held = []
         found = self._found(held, lenient)
@@ -236,7 +237,7 @@ class Reach:
     def _node(self, item: Any, lenient: bool) -> Node | None:
         """None for what never changes."""
         kind = type(item)
-        if kind in (list, dict):
+        if kind in self._ordinary:
             return nodes.Instance(item)
         if kind is tuple:
             return None if set(map(type, item)) <= ATOMS else nodes.Instance(item)
@@ -344,6 +345,8 @@ class Reach:
             is_unique = hasattr(kind, "__del__") or issubclass(kind, Enum)
             # Compiled code calls the real primitive, and a copy's __del__ would close real things.
             node.can_be_copied = not (is_primitive or is_unique)
+            if node.can_be_copied and is_plain and (is_users or name == "micrograd_bp"):
+                self._ordinary.add(kind)
             return node
         self.is_pure = False
         try:

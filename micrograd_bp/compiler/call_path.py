@@ -42,9 +42,9 @@ class Path:
         self._aliases = self._held.among(call.parts.values)
         self.captured, self.guard_lines = trace.captured, trace.guard_lines
         self.truncated = trace.truncated
-        self.usual: Any = (
-            None  # of a derivative by one array: its kind, x's shape, the others' forms
-        )
+        # Of a derivative by one array: its kind, x's shape and the others' forms; and its jobs.
+        self.usual: Any = None
+        self.tasks: dict[str, runners.Job] = {}
         self.traced_at = b""  # the sources' numbers, if native rounding fails a guard even there
         self._data = [x.copy() for x in call.parts.arrays if self.mode.data == "real"]
         self._long = [self.mode.long_blocks and is_long(x) for x in call.blocks]

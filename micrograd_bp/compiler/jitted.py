@@ -27,6 +27,7 @@ from .tracing.call import Call
 MAX_PATHS = 64
 _HITS_PER_TRACE = 10  # a trace costs about as much as this many eager calls
 _MOST_STALE = 3
+_FLOAT = np.dtype(float)
 _NO_PARTS = Parts()
 _ALONE = (None,)
 _NOTHING_ELSE = _NO_PARTS.form((_ALONE, {}))
@@ -95,30 +96,34 @@ class Jitted:
                     return path.result(self._name, list(parts.values), bound, answer)
         return self._fn(*args, **kwargs)
 
-    def as_before(self, derivative: Any, x: Any, *rest: Any) -> Any:
+    def as_before(self, derivative: Any, x: Any, rest: tuple[Any, ...]) -> Any:
         """An optimizer's call, at an array like the last: `on_floats` with nothing to work out.
 
         It gives what the derivative returns, or None for any other call.
         """
         entry = self._paths[0] if self._paths and self._strain <= MAX_PATHS else None
-        if not entry or type(x) is not np.ndarray or x.dtype != float:
+        if not entry or type(x) is not np.ndarray or x.dtype is not _FLOAT:
             return None
-        path, parts, job = entry[2], Parts() if rest else _NO_PARTS, derivative.job
-        if path.usual != (derivative.key[1:], x.shape, *map(parts.form, rest)):
-            return None
-        if job not in path.shape.note.jobs or not path.guards.holds():
+        path, parts, job = entry[2], _NO_PARTS, derivative.job
+        kind, note = (derivative.key[4], x.shape), path.shape.note
+        if rest:
+            kind += tuple(map((parts := Parts()).form, rest))
+        if path.usual != kind or job not in note.jobs or not path.guards.holds():
             return None
         if path.captured and not derivative.wants_floats():
             return None
-        bound = path.bind([x], parts)
-        answer = path.runner.run(*bound, job_for(path, job)) if bound else 0
+        bound = (x, ()) if path.is_simple and x.ndim == 1 else path.bind([x], parts)
+        task = path.tasks.get(job) or path.tasks.setdefault(job, job_for(path, job))
+        answer = path.runner.run(bound[0], bound[1], task) if bound else 0
         if isinstance(answer, int):
             return None
-        self._strain = self._strain and max(0.0, self._strain - 1 / _HITS_PER_TRACE)
-        if "grad" not in job or not path.shape.note.rows:
+        if self._strain:
+            self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
+        if "grad" not in job or not note.rows:
             return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts)[:4])
-        slope = answer[0][1:] if x.ndim == 1 else answer[0][1:].reshape(x.shape)
-        return slope if job == "grad" else (answer[0].item(0), slope)
+        numbers = answer[0]
+        slope = numbers[1:] if x.ndim == 1 else numbers[1:].reshape(x.shape)
+        return slope if job == "grad" else (numbers.item(0), slope)
 
     def on_floats(self, derivative: Any, point: Any, check: bool = True) -> Any:
         """The hook of `derivatives`: its blocks, with no Value made; None to run eagerly."""
@@ -145,7 +150,7 @@ class Jitted:
         plain = derivative.is_usual and not kwargs and not parts.values
         plain = plain and (path.doubt is not Doubt.ALWAYS or path.is_checked)
         if plain and trees == (LEAF,) and blocks[0].ndim:
-            path.usual = derivative.key[1:], blocks[0].shape, *map(Parts().form, rest[1:])
+            path.usual = derivative.key[4], blocks[0].shape, *map(Parts().form, rest[1:])
         return blocks_of(path, answer, job, blocks, parts)
 
     def _run(

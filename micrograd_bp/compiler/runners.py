@@ -107,7 +107,7 @@ class OnTape:
                 return failed, False
             answer, met_nan = job(machine), machine.met_nan()
             idle.append(machine)
-            if not self._needs_care or np.isfinite(answer).all():
+            if not self._needs_care or np.count_nonzero(np.isfinite(answer)) == answer.size:
                 break
         return answer, met_nan
 

@@ -102,6 +102,10 @@ def numbers_of(x: Any) -> Any:
     return np.fromiter(numbers, float, block.size).reshape(block.shape)
 
 
+def flat(blocks: list[Any]) -> Any:
+    return np.concatenate([numbers_of(x).ravel() for x in blocks] or [[]])
+
+
 def without_values(aux: Any) -> Any:
     def plain(x: Any) -> Any:
         if isinstance(x, np.ndarray) and x.dtype == object and all(map(is_scalar, x.flat)):

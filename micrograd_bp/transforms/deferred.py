@@ -16,7 +16,7 @@ from .._support.singularities import STEEP
 from ..engine import Value, make_node, topological
 from ..functions import array, dot
 from ..ops import Call, Output
-from .blocks import bare, numbers_of
+from .blocks import bare, flat, numbers_of
 from .nests import join, split
 from .sweeps import gradient, holding
 
@@ -61,7 +61,7 @@ def _deferred(
     if any(value._inputs for value in held):
         seen: set[Value] = set()
         held = [v for value in held for v in topological(value, seen) if not v._inputs]
-    data, numbers = [value._data for value in held], _flat(blocks, float)
+    data, numbers = [value._data for value in held], flat(blocks)
     seeds: dict[int, float] = {}
 
     def push_call(node: Value, marks: Marks) -> None:
@@ -72,7 +72,8 @@ def _deferred(
         seeds.clear()
         if not reached:
             return
-        entries = _flat(holding(held, np.array(data), as_graph), object)
+        graph = holding(held, np.array(data), as_graph)
+        entries = np.concatenate([np.asarray(x, object).ravel() for x in graph])
         scale = np.abs(numbers[np.isfinite(numbers)]).max(initial=0.0)
         if not np.allclose(numbers_of(entries), numbers, 1e-6, 1e-9 * scale + 1e-12, True):
             raise RuntimeError(_CHANGED.format(name))
@@ -94,7 +95,3 @@ def _deferred(
 
 def _holds_floats(x: Any) -> bool:
     return type(x) is float or (type(x) is np.ndarray and x.dtype == float)
-
-
-def _flat(blocks: list[Any], dtype: type) -> Any:
-    return np.concatenate([np.asarray(x, dtype).ravel() for x in blocks])

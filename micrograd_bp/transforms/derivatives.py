@@ -36,6 +36,7 @@ from .blocks import (
     as_outputs,
     bare,
     ends,
+    flat,
     numbers_of,
     shaped_like,
     spans,
@@ -153,7 +154,7 @@ class Derivative:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         nested = building_graph.get() is not None or recorder() is not None
         if self.is_usual and not nested and args and not kwargs:
-            answer = self.jitted.as_before(self, *args)
+            answer = self.jitted.as_before(self, args[0], args[1:])
             if answer is not None:
                 return answer
         point = self._point(args, kwargs)
@@ -179,10 +180,12 @@ class Derivative:
 
     def wants_floats(self) -> bool:
         """SciPy's optimizers can take nothing else."""
+        if self.gives_floats:
+            return True
         caller: Any = sys._getframe(1)
-        while (module := caller.f_globals.get("__name__", "")).startswith("micrograd_bp."):
+        while (module := str(caller.f_globals.get("__name__"))).startswith("micrograd_bp."):
             caller = caller.f_back
-        return self.gives_floats or module.startswith("scipy.")
+        return module.startswith("scipy.")
 
     def _point(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Point:
         if not -len(args) <= min(self.argnums) <= max(self.argnums) < len(args):
@@ -206,7 +209,7 @@ class Derivative:
         outcome, trace = self._run(point, nested), recorder()
         has_numbers = not trace or (trace.is_plain and not trace.loops)
         if has_numbers and type(self.__wrapped__) is not Derivative:
-            self.check_on_floats(point, _flat(outcome.outputs), outcome.leaves.met_nan)
+            self.check_on_floats(point, outcome.outputs, outcome.leaves.met_nan)
         return outcome
 
     @explained
@@ -269,15 +272,15 @@ class Derivative:
             args = self._arguments(Point([], trees, rest, named), list(map(bare, blocks)))
             if not on_values:
                 result = copied(fn)(*args, **named)
-                return _flat(split(result[0] if inner.has_aux else result)[0])
+                return flat(split(result[0] if inner.has_aux else result)[0])
             function = jit(copied(fn)) if jit else copied(fn)
             plain = Derivative(function, "evaluate", self.argnums[: len(args)], inner.has_aux)
             at = plain._point(tuple(args), named)
             answer = jit and function.on_floats(plain, at, check=False)
-            return _flat(answer[1] if answer else plain._run(at, False).outputs)
+            return flat(answer[1] if answer else plain._run(at, False).outputs)
 
         roots = [fn, *point.rest, *point.kwargs.values(), *kinds_of(point.trees)]
-        floats.check(roots, run, list(map(numbers_of, self._primals(point))), found, met_nan)
+        floats.check(roots, run, self._primals(point), found, met_nan)
 
     def goes_forward(self, outcome: Outcome) -> bool:
         """One sweep serves one input, or one output, so the fewer decide."""
@@ -341,10 +344,6 @@ class Derivative:
         if job == "grad":
             return (each[0], aux) if self.has_aux else each[0]
         return (bare(values[0]), aux) if self.has_aux else bare(values[0]), each[0]
-
-
-def _flat(blocks: list[Any]) -> Any:
-    return np.concatenate([numbers_of(x).ravel() for x in blocks] or [[]])
 
 
 def _is_varying(x: Any) -> bool:

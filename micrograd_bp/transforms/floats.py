@@ -15,6 +15,7 @@ from contextlib import suppress
 from contextvars import Context
 from enum import IntEnum
 from functools import partial
+from math import isfinite
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -27,6 +28,7 @@ from ..captured.copying import Copy, harmlessly
 from ..captured.nodes import ABSENT, WHOLE, Place
 from ..captured.reach import Reach, builtin_sources
 from ..captured.unknown import Unknown
+from .blocks import flat, numbers_of
 
 # From a copy of the function's world, x's blocks, and whether they go in as Values: all results.
 Run = Callable[[Copy, list[Array], bool], Array]
@@ -79,7 +81,9 @@ def doubt_of(reach: Reach) -> Doubt:
     return Doubt(bool(reach.names & _TESTS_OF_TYPE or "MATCH_CLASS" in reach.opcodes))
 
 
-def check(roots: list[Any], run: Run, blocks: list[Array], found: Array | None, nan: bool) -> None:
+def check(
+    roots: list[Any], run: Run, blocks: list[Any], found: list[Any] | None, nan: bool
+) -> None:
     """Raises TypeError unless the Values' results are the floats'. `roots[0]` is the function.
 
     `found` has those results, if they are at hand. `nan` says that a NaN was compared.
@@ -87,10 +91,10 @@ def check(roots: list[Any], run: Run, blocks: list[Array], found: Array | None, 
     key, reach = _key(roots), None
     if (doubt := _doubts.get(key)) is None:
         doubt = doubt_of(reach := Reach(*roots))
-    nan = nan or (found is not None and not np.isfinite(found).all())
-    if doubt or nan:
-        # A new context has no trace or derivative under way.
-        Context().run(_Comparison(reach or Reach(*roots), run).make, blocks, found, bool(reach))
+    if doubt or nan or not all(isfinite(y._data) for x in found or () for y in x.flat):
+        comparison = _Comparison(reach or Reach(*roots), run)
+        numbers = list(map(numbers_of, blocks)), None if found is None else flat(found)
+        Context().run(comparison.make, *numbers, bool(reach))  # outside any trace or derivative
     if len(_doubts) > _MOST_KEPT:
         _doubts.clear()
     _doubts[key] = Doubt.NONE if doubt is Doubt.ONCE else doubt

@@ -100,7 +100,7 @@ def test_a_squared_length_curves_at_0(fn, hessian):
     "fn", [lambda p: (np.linalg.norm(p) / 2) ** 2, lambda p: np.cosh(np.hypot(*p))]
 )
 def test_a_curvature_behind_the_corner_of_a_length_is_not_made_up(fn):
-    with pytest.warns(RuntimeWarning, match=r"through (sqrt|hypot)\(0.0"):
+    with pytest.warns(RuntimeWarning, match=r"through sqrt\(0.0"):
         assert np.isnan(bp.hessian(fn)([0.0, 0.0]).diagonal()).all()
     assert np.isnan(bp.hessian(bp.jit(fn))([0.0, 0.0]).diagonal()).all()
 

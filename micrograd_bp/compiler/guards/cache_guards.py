@@ -5,27 +5,17 @@ from __future__ import annotations
 import ctypes
 import gc
 from collections.abc import Collection
-from functools import partial
 from itertools import chain
 from operator import is_
 from typing import Any
 
-from ..._support import hooks
-from ..._support.borrowing import within
 from ...captured import nodes
-from ...captured.nodes import ABSENT, WHOLE, Node, Place, lookup
+from ...captured.nodes import ABSENT, CHEAP, WHOLE, Node, Place, lookup
 from ...captured.reach import Reach
 from .selection import needed
 
 _FEW = 100  # pointers, up to which `is` on each is quicker than comparing their memory
 _BY_REFERENTS = (nodes.Instance, nodes.Function, nodes.Cell, nodes.Class)
-
-
-class _NeverEqual:
-    """As the recorder, it keeps a Value from passing for the number that replaced it."""
-
-    def compare(self, *_: object) -> bool:
-        return False
 
 
 class _Expired(Node):
@@ -49,23 +39,27 @@ class Guards:
         self._nodes += (
             node for node in untouched if isinstance(node, nodes.Array) and not node.contents
         )
-        # The quick test compares pointers, in a few calls into C. If it fails, `changes` decides.
-        self._objects: list[Any] = []
+        # The quick test takes a few calls into C for all of these. If it fails, `changes` decides.
+        self._objects: list[Any] = []  # by the pointers that they hold
         self._spaces: list[dict[str, Any]] = []
         self._names: list[str] = []
-        self._dicts: list[Any] = []
+        self._dicts: list[Any] = []  # by their keys too
         self._sized: list[Any] = []
-        self._weights: list[Node] = []
+        self._lists: list[Any] = []  # the long ones
+        self._arrays: list[Any] = []  # the short ones
         self._others: list[Node] = []
         split = {address for address, _ in self._ignored}
+        attributes = {id(node.reading.fields.get("__dict__")) for node in self._nodes}
         for node in self._nodes:
-            self._others.append(node) if node.address in split else self._sort(node)
+            if node.address in split:
+                self._others.append(node)
+            elif node.address in attributes and type(node.target) is dict:
+                self._objects.append(node.target)  # whose keys are names in the code
+            else:
+                self._sort(node)
         self._absent = [ABSENT] * len(self._names)
-        self._same_weights = partial(
-            [node.target for node in self._weights].__eq__,
-            [node.reading.entries for node in self._weights],
-        )
-        self._seen: Any = None
+        self._pointers: list[Any] = []
+        self._summary: list[Any] | None = None
 
     def _sort(self, node: Node) -> None:
         target = node.target
@@ -74,46 +68,48 @@ class Guards:
             self._names.append(node.name)
         elif isinstance(node, nodes.Size):
             self._sized.append(target)
-        elif node.of_values:
-            self._weights.append(node)
+        elif isinstance(node, nodes.Array) and node.cost <= CHEAP:
+            self._arrays.append(target)
         elif not isinstance(node, _BY_REFERENTS) or isinstance(node, nodes.Compiled):
             self._others.append(node)
         elif isinstance(node, nodes.Class):
             self._objects += gc.get_referents(vars(target))
-        elif type(target) in (dict, list, set) or node.reading.entries == ():
+        elif type(target) is list and len(target) >= _FEW:
+            self._lists.append(target)
+        elif type(target) in (dict, list, set):
+            self._sized.append(target)
+            self._objects += [target] * bool(node.reading.entries)
+            self._dicts += [target] * (type(target) is dict and bool(node.reading.entries))
+        elif node.reading.entries == ():
             self._objects.append(target)
-            self._sized += [target] * (node.reading.entries != ())
-            self._dicts += [target] * (type(target) is dict and len(target) > 0)
-        else:  # a subclass may have its own idea of its length and its keys
+        else:  # a container's subclass may have its own idea of its length and its keys
             self._others.append(node)
 
     def holds(self) -> bool:
-        now = gc.get_referents(*self._objects)
+        pointers = gc.get_referents(*self._objects)
         if self._names:
-            now += map(dict.get, self._spaces, self._names, self._absent)
+            pointers += map(dict.get, self._spaces, self._names, self._absent)
         if self._dicts:
-            now += chain.from_iterable(self._dicts)
-        sizes, seen = [*map(len, self._sized)], self._seen
-        if not (
-            seen
-            and sizes == seen[1]
-            and len(now) == len(seen[0])
-            and (all(map(is_, now, seen[0])) if len(now) < _FEW else _memory(now) == seen[2])
-        ):
-            if any(map(self._changes, self._nodes)):
-                return False
-            self._seen = now, sizes, _memory(now)
-            return True
-        if self._others and any(map(self._changes, self._others)):
+            pointers += chain.from_iterable(self._dicts)
+        summary: list[Any] = [len(pointers)]
+        if self._sized:
+            summary += map(len, self._sized)
+        for array in self._arrays:
+            summary += array.shape, array.dtype, array.tobytes()
+        held = None
+        if self._lists or len(pointers) >= _FEW:
+            held = [*map(tuple, self._lists), tuple(pointers)]
+            summary += map(_memory, held)
+        if summary == self._summary and (held or all(map(is_, pointers, self._pointers))):
+            return not (self._others and any(map(self._changes, self._others)))
+        if any(map(self._changes, self._nodes)):
             return False
-        try:
-            return not self._weights or within(hooks.active, _NeverEqual(), self._same_weights)
-        except Exception:  # arrays, for one, have no single answer to ==
-            return False
+        self._pointers, self._summary = held or pointers, summary  # kept, so no address recurs
+        return True
 
     def expire(self) -> None:
         """From now on it never holds."""
-        self._nodes, self._seen = [_Expired(None)], None
+        self._nodes, self._summary = [_Expired(None)], None
 
     def changes(self) -> list[Place]:
         return [Place(node, key) for node in self._nodes for key in self._changes(node)]
@@ -131,7 +127,6 @@ class Guards:
         return keys
 
 
-def _memory(items: list[Any]) -> bytes:
+def _memory(items: tuple[Any, ...]) -> bytes:
     """The addresses of `items`. `==` would take 1 for True, and 0.0 for −0.0."""
-    fixed = tuple(items)
-    return ctypes.string_at(id(fixed) + tuple.__basicsize__, len(fixed) * tuple.__itemsize__)
+    return ctypes.string_at(id(items) + tuple.__basicsize__, len(items) * tuple.__itemsize__)

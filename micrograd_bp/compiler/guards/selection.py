@@ -80,7 +80,7 @@ def bulky(reach: Reach, unread: list[Place], untouched: list[Node], work: int) -
             if child in costs and child not in counted:
                 counted.add(child)
                 costs[node] += costs[child]
-    if work and sum(node.cost for node in found) <= max(work // 8, 4 * CHEAP):
+    if work and sum(node.cost for node in found) <= max(work // 8, 10 * CHEAP):
         return []
     attributes = {id(node.reading.fields.get("__dict__")) for node in found}
     return [

@@ -7,6 +7,7 @@ be decided by it. A branch is explored both ways, or the trace is taken again wi
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -188,6 +189,10 @@ class Context:
             x = self.inputs[k]
             if not any(np.may_share_memory(x, array) for array in self.large):
                 self.inputs[k] = as_strided(span(x).copy(), x.shape, x.strides)
+            else:
+                self.inputs[k] = x.view()
+                with suppress(ValueError):  # a writable array's address is quicker to find
+                    self.inputs[k].flags.writeable = True
 
 
 def sample(x: Any) -> float:
