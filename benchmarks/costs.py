@@ -177,9 +177,8 @@ def call_overhead():
     captured, x = [bp.Value(1.0) for _ in range(10_000)], np.ones(2)
 
     def microseconds(count):
-        f = bp.value_and_grad(
-            bp.jit(lambda x: x[0] * x[1] * bp.dot(captured[:count], captured[:count]))
-        )
+        used = captured[:count]
+        f = bp.evaluate(bp.value_and_grad(bp.jit(lambda x: x[0] * x[1] * bp.dot(used, used))))
         f(x)
         return 1e6 * seconds(lambda: f(x), 15, 500)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import CodeType, FrameType
 from typing import Any, NoReturn, Protocol
 
 from .op_table import Op
@@ -47,9 +48,22 @@ class Traced:
 
 
 class Leaves(Op):
-    """The rule of the leaves that a function makes within one derivative."""
+    """The rule of the leaves that a function makes within one derivative. It keeps notes too."""
 
-    met_nan = False  # in a comparison
+    def __init__(self) -> None:
+        super().__init__("")
+        self.met_nan = self.met_tie = False  # in a comparison
+        self.comparisons: set[tuple[CodeType, int]] = set()  # the places of those of two scalars
+
+
+def note_comparison(a: float, b: Any, frame: FrameType | None = None) -> None:
+    """Where a Value and a float could part ways."""
+    if type(notes := leaf_rule.get()) is Leaves:
+        b = b if isinstance(b, (float, int)) else a + 1
+        notes.met_nan |= bool(a != a or b != b)
+        notes.met_tie |= bool(a == b)
+        if frame:
+            notes.comparisons.add((frame.f_code, frame.f_lasti))
 
 
 ARGUMENT = Op("argument")  # the rule of a leaf that stands for a float

@@ -5,6 +5,7 @@ Each is `engine.apply` written out, since one more call would cost a fifth of an
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import reduce
 from operator import add
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 from ..ops import OPS
 from . import extra_ops, user_ops  # noqa: F401  (they complete the table)
-from .hooks import Leaves, Traced, leaf_rule, order, recorder, stands_for_float
+from .hooks import Traced, building_graph, note_comparison, order, recorder, stands_for_float
 from .scalars import is_number, to_float
 from .shims import Node
 
@@ -121,8 +122,8 @@ def comparison(test: Callable[[Any, Any], Any], by_identity: bool = False) -> Ca
         elif not is_number(other):
             return NotImplemented  # type: ignore[no-any-return]
         trace, a, b = recorder(), self._data, other._data if isinstance(other, Node) else other
-        if (a != a or (type(b) is float and b != b)) and type(rule := leaf_rule.get()) is Leaves:
-            rule.met_nan = True
+        if building_graph.get() is not None and self is not other:
+            note_comparison(a, b, sys._getframe(1))
         return trace.compare(test, self, other) if trace else bool(test(a, b))
 
     return method

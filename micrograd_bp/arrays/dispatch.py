@@ -80,6 +80,9 @@ def call_ufunc(ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) ->
         with np.errstate(all="ignore"):
             return wrap(ufunc(*map(np.asarray, inputs)))
     outs = options.get("out", ())
+    if plainly and ufunc.nout == 1 and any(isinstance(x, np.matrix) for x in inputs):
+        bare = [plain(x) if isinstance(x, np.matrix) else x for x in inputs]
+        return np.asarray(call_ufunc(ufunc, method, bare, options)).view(np.matrix)
     for x in (*inputs, *outs):
         if hasattr(x, "__array_ufunc__") and not isinstance(x, (np.ndarray, *VARYING)):
             if hasattr(x, "iloc") and any(isinstance(v, Value) for v in inputs):
@@ -206,6 +209,8 @@ def call_function(function: Any, types: Any, args: Any, options: dict[str, Any])
             result = rule(*args, **options) if rule else numpys_own(function, *args, **options)
     except TypeError as error:
         raise TypeError(f"np.{name} of Values: {error}") from error
+    if name == "dot" and any(isinstance(x, np.matrix) for x in args):
+        return store(np.asarray(result).view(np.matrix), out, name)
     return store(wrap(result), out, name)
 
 

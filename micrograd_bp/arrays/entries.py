@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.hooks import Traced, recorder
+from .._support.hooks import Traced, note_comparison, recorder
 from ..engine import Value, apply
 from ..ops import OPS
 
@@ -86,6 +86,8 @@ def _comparison(test: Rule, mirror: Rule) -> Rule:
         if not isinstance(a, Value) and not isinstance(b, Value):
             return test(a, b)
         trace = recorder()
+        if test in (operator.eq, operator.ne) and a is not b and (trace is None or trace.is_plain):
+            note_comparison(*(getattr(x, "_data", x) for x in (a, b)))
         if trace is None:
             return test(number(a), number(b))
         return trace.compare(test, a, b) if isinstance(a, Value) else trace.compare(mirror, b, a)

@@ -29,6 +29,7 @@ _LIBRARIES = {
     f"These take Values: {_SPECIAL}",
     "scipy.integrate": "Write the steps as a loop, or use np.trapezoid",
 }
+_PANDAS = "Take them out with bp.array(series), and use NumPy on that, as in bp.array(r).mean()"
 _PLAIN = (
     "np.array([...]) and np.asarray give a plain array of objects, which NumPy does not hand to "
     "micrograd_bp. Write bp.array([...]) or np.stack([...]) in their place"
@@ -80,6 +81,10 @@ def _explain(error: Exception) -> None:
         module, name = ".".join(inside[0][0].split(".")[:2]), inside[0][1]
         advice = _LIBRARIES.get(module, "Write this step with NumPy")
         raise TypeError(f"{name} of {module} does not take Values. {advice}") from error
+    in_pandas = [name for module, name in calls if module.startswith("pandas.")]
+    in_pandas = [name for name in in_pandas if name != "wrapper"]
+    if in_pandas and re.search("[Oo]bject|Value|numeric", str(error)):
+        raise TypeError(f"{in_pandas[0]} of pandas does not take Values. {_PANDAS}") from error
     if re.search(_ABOUT_OBJECTS, str(error)):
         raise TypeError(
             f"this call does not take Values in a plain array ({error}). {_PLAIN}"

@@ -39,6 +39,10 @@ class ValueArray(np.ndarray[Any, Any]):
     real: Any = property(lambda self: self, lambda self, items: self.__setitem__(..., items))
     imag: Any = property(np.imag)
 
+    def __mul__(self, other: Any) -> Any:
+        """A matrix has the last word beside a plain array, and takes this for a matrix product."""
+        return NotImplemented if isinstance(other, np.matrix) else super().__mul__(other)
+
     def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
         return np.compress(condition, self, *args, **options)
 

@@ -134,6 +134,17 @@ def mentions(code: CodeType) -> Mentions:
     )
 
 
+@lru_cache(maxsize=4096)
+def kept_comparisons(code: CodeType) -> frozenset[int]:
+    """The offsets of the comparisons whose outcome is used otherwise than to branch."""
+    steps = (x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG")
+    return frozenset(
+        step.offset
+        for step, after in pairwise(steps)
+        if step.opname == "COMPARE_OP" and "JUMP" not in after.opname
+    )
+
+
 def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:

@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 
 from . import nodes
 from .fingerprints import state_of
-from .nodes import WHOLE, Node, Place, Reading, differences
-from .reach import ATOMS, Reach
+from .kinds import ATOMS
+from .reach import Reach
+from .readings import WHOLE, Node, Place, Reading, differences
 
 T = TypeVar("T")
 # By the address of a place: what stands there, given a function that makes the copy of its content.
@@ -100,14 +101,25 @@ class Copy(Originals):
         """Whether a random number has been drawn."""
         return any(state_of(generator) != state for generator, state in self._draws)
 
+    def skip_a_draw(self) -> None:
+        """In each generator that is the copy's own."""
+        for k, (generator, _) in enumerate(self._draws):
+            if self.original(generator) is not generator:
+                (getattr(generator, "random", None) or generator.random_raw)()
+                self._draws[k] = generator, state_of(generator)
+
+    def drawn(self) -> list[Any] | None:
+        """The states of the generators that were used; None if one is not the copy's own."""
+        used = [g for g, state in self._draws if state_of(g) != state]
+        return list(map(state_of, used)) if all(self.original(g) is not g for g in used) else None
+
     def discard(self) -> None:
         """Let go of what a run stored. The copy lies in cycles, and would keep its graph alive."""
         for node, target, before in self._filled:
-            if not isinstance(node, nodes.Array):
-                if _changes(node, target, before):
-                    node.write(target, before)
-            elif before:
-                node.write(target, before[0])
+            if isinstance(node, nodes.Array):
+                node.write(target, before[0] if before else Reading({}))
+            elif _changes(node, target, before):
+                node.write(target, before)
         if self._rewind:
             self._rewind()
 
@@ -211,6 +223,8 @@ def _reading(node: Node, fields: dict[str, Any], entries: Any) -> Reading:
 
 
 def _snapshot(node: Node, target: Any) -> Any:
+    if isinstance(node, nodes.Foreign):
+        return node.fingerprint(target)
     if not isinstance(node, nodes.Array):
         return node.read(target)
     return (node.read(target), target.tobytes()) if target.flags.writeable else None
@@ -219,6 +233,9 @@ def _snapshot(node: Node, target: Any) -> Any:
 def _changes(node: Node, target: Any, before: Any) -> list[Any]:
     if isinstance(node, nodes.Array):
         return [WHOLE] if before and target.tobytes() != before[1] else []
+    if isinstance(node, nodes.Foreign):
+        now = node.fingerprint(target)
+        return [] if before.matches(now) and before.buffers == now.buffers else [WHOLE]
     return differences(before, node.read(target))
 
 
@@ -257,6 +274,8 @@ def global_generators() -> list[Any]:
 def _shared_generators(reach: Reach) -> list[Any]:
     """Those that a run would draw from as they are. Another thread may use a global one."""
     found = [node.target for node in reach.of(nodes.Generator) if node.shared]
+    if "torch" in reach.packages:
+        found.append(sys.modules["torch"].default_generator)
     return found + (global_generators() if not reach.is_pure and is_alone() else [])
 
 

@@ -9,6 +9,7 @@ import random
 import sys
 import weakref
 from collections.abc import Callable
+from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -28,6 +29,8 @@ def generator_types() -> tuple[type, ...]:
 
 
 def state_of(generator: Any) -> Any:
+    if hasattr(generator, "manual_seed"):  # PyTorch's
+        return generator.get_state().numpy().tobytes()
     return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(generator)
 
 
@@ -61,28 +64,44 @@ def contents_of(array: Any) -> Contents:
     return contents
 
 
+def attached(item: Any) -> dict[str, Any]:
+    """What the user may have set on an object. Its class may leave that out of its pickle."""
+    return {name: x for name, x in getattr(item, "__dict__", {}).items() if name[:1] != "_"}
+
+
 class Fingerprint(pickle.Pickler):
     """An object's pickle, which leaves out its caches. It raises if there can be none.
 
     Arrays stay where they lie, as `buffers`. What `is_apart`, or has no state to pickle, counts
-    by its identity, and is listed in `apart`.
+    by its identity, and is listed in `apart`. Computed Values, which a function may have left in
+    a scratch column, are listed in `results`, and count only if `by_identity`.
     """
+
+    by_identity = False
 
     def __init__(self, item: Any, is_apart: Callable[[type], bool]) -> None:
         file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
         super().__init__(file, 5, buffer_callback=buffers.append)
         self._item, self._is_apart, self._kinds = item, is_apart, _BY_IDENTITY + generator_types()
-        self.apart: list[Any] = []
-        # A class may leave out of its pickle what the user has attached, as pandas does.
-        attached = getattr(item, "__dict__", {}).items()
-        self.dump([item, {name: x for name, x in attached if not name.startswith("_")}])
+        self.apart, self.results, self._gradients = list[Any](), list[Value](), list[Any]()
+        self.dump([item, attached(item), self._gradients])
         self.text, self.buffers = file.getvalue(), [buffer.raw() for buffer in buffers]
         self.clear_memo()
 
+    def matches(self, other: Fingerprint) -> bool:
+        same = not self.by_identity or all(map(is_, self.results, other.results))
+        return same and self.text == other.text
+
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
-        apart = issubclass(kind, self._kinds) or self._is_apart(kind) or is_output(item)
-        if not apart or item is self._item:
-            return NotImplemented
-        self.apart.append(item)
-        return id, (id(item),)
+        if issubclass(kind, Value) and item._inputs:
+            self.results.append(item)
+            return id, ()
+        if item is not self._item and (
+            issubclass(kind, self._kinds) or self._is_apart(kind) or is_output(item)
+        ):
+            self.apart.append(item)
+            return id, (id(item),)
+        if hasattr(kind, "is_leaf") and hasattr(kind, "grad") and item.is_leaf:
+            self._gradients.append(item.grad)  # which PyTorch does not pickle
+        return NotImplemented

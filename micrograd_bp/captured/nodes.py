@@ -4,133 +4,29 @@ from __future__ import annotations
 
 import copy as copying
 import gc
+import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from operator import is_
 from types import (
     CellType,
     FunctionType,
     GetSetDescriptorType,
     MemberDescriptorType,
     MethodType,
-    ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
-from .fingerprints import Contents, Fingerprint, contents_of
+from ..engine import Value
+from .fingerprints import Contents, Fingerprint, attached, contents_of
+from .readings import ABSENT, CHEAP, WHOLE, Copier, Node, Reading, changed_keys
 from .unknown import Unknown
 
-ABSENT: Any = object()
-WHOLE: Any = object()  # as a key: the contents of an object, taken together
-CHEAP = 250  # the cost up to which contents are copied without asking whether they are read
-
 _BASES = (OrderedDict, defaultdict, dict, list, deque, set, tuple, SimpleNamespace, object)
-
-
-class Copier(Protocol):
-    writable: bool
-
-    def __call__(self, item: Any) -> Any: ...
-
-    def base(self, array: Any) -> Any: ...
-
-    def module(self, space: dict[str, Any]) -> ModuleType: ...
-
-    def library(self, module: ModuleType) -> ModuleType: ...
-
-
-class Reading(NamedTuple):
-    fields: dict[str, Any]
-    entries: Any = ()  # a dict or a list
-
-
-class Node:
-    """An object, and what it held when it was found."""
-
-    can_be_copied = True
-    is_mutable = True
-
-    def __init__(self, target: Any) -> None:
-        self.target, self.reading = target, self.read(target)
-        self.address: Any = id(target)
-        self.children: list[Node] = []
-        self.shared = False  # with an object that cannot be copied, so nothing can stand in for it
-
-    @property
-    def is_copied(self) -> bool:
-        return self.can_be_copied and not self.shared
-
-    @property
-    def cost(self) -> int:
-        """Of comparing it, in pointers."""
-        return 4 + len(self.reading.fields) + len(self.reading.entries)
-
-    def read(self, target: Any) -> Reading:
-        return Reading({})
-
-    def held(self) -> Sequence[Any]:
-        fields, entries = self.reading
-        return [*fields.values(), *entries, *(entries.values() if type(entries) is dict else ())]
-
-    def blank(self, copy: Copier) -> Any:
-        """A new object, for `write` to fill."""
-        raise NotImplementedError
-
-    def write(self, target: Any, reading: Reading) -> None:
-        pass
-
-    def changes(self) -> list[Any]:
-        """The keys at which the object has changed since it was found."""
-        return differences(self.reading, self.read(self.target)) if self.is_mutable else []
-
-    def remember(self) -> None:
-        """Copy what is too large to be copied on the chance that it is needed."""
-
-
-class Place(NamedTuple):
-    node: Node
-    key: Any
-
-    @property
-    def address(self) -> tuple[Any, Any]:
-        return self.node.address, self.key
-
-    @property
-    def content(self) -> Any:
-        """What was found there."""
-        return self.node.target if self.key is WHOLE else lookup(self.node.reading, self.key)
-
-
-def lookup(reading: Reading, key: Any) -> Any:
-    fields, entries = reading
-    return fields.get(key, entries.get(key, ABSENT) if type(entries) is dict else ABSENT)
-
-
-def differences(before: Reading, now: Reading) -> list[Any]:
-    keys = _changed_keys(before.fields, now.fields)
-    old, new = before.entries, now.entries
-    if len(old) != len(new) or not (all(map(is_, old, new)) or all(map(_alike, old, new))):
-        return [*keys, WHOLE]
-    return keys + _changed_keys(old, new) if type(old) is dict else keys
-
-
-def _changed_keys(old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
-    if old.keys() == new.keys() and all(map(is_, old.values(), new.values())):
-        return []
-    return [key for key in old | new if not _alike(old.get(key, ABSENT), new.get(key, ABSENT))]
-
-
-def _alike(a: Any, b: Any) -> bool:
-    """Running `lam = 0.1` again changes nothing. As text, NaN is NaN, and 0.0 is not −0.0."""
-    kind = type(a)
-    if a is b or kind is not type(b):
-        return a is b
-    return repr(a) == repr(b) if kind in (float, np.float64) else kind in (int, str) and a == b
 
 
 class Variable(Node):
@@ -189,7 +85,7 @@ class Function(Node):
     is_users = True
 
     def read(self, target: Any) -> Reading:
-        names = "__code__", "__defaults__", "__kwdefaults__", "__dict__"
+        names = "__code__", "__defaults__", "__kwdefaults__", "__dict__", "__name__", "__doc__"
         return Reading({name: getattr(target, name) for name in names})
 
     def held(self) -> Sequence[Any]:
@@ -213,7 +109,7 @@ class Class(Node):
         return Reading({name: x for name, x in members if _is_written_by_hand(name, x)})
 
     def held(self) -> Sequence[Any]:
-        return [*self.reading.fields.values(), *self.target.__bases__]
+        return [*self.reading.fields.values(), *self.target.__bases__, type(self.target)]
 
     def blank(self, copy: Copier) -> Any:
         old = self.target
@@ -313,7 +209,7 @@ class Compiled(Instance):
 
 
 def _set_fields(target: Any, now: Reading, wanted: Reading, base: Any = object) -> None:
-    for name in _changed_keys(now.fields, wanted.fields):
+    for name in changed_keys(now.fields, wanted.fields):
         if (item := wanted.fields.get(name, ABSENT)) is ABSENT:
             base.__delattr__(target, name)
         else:
@@ -371,7 +267,8 @@ class Cache(Node):
 
     def held(self) -> Sequence[Any]:
         found = gc.get_referents(self.target)
-        return [y for x in found for y in (list(x.values()) if type(x) is dict else [x])]
+        inner = (y for x in found for y in (list(x.values()) if type(x) is dict else [x]))
+        return [x for x in inner if type(x).__name__ != "_lru_list_elem"]  # its links
 
     def changes(self) -> list[Any]:
         if (calls := sum(self.target.cache_info()[:2])) < self._calls:
@@ -429,14 +326,15 @@ class Array(Node):
 
 
 class Foreign(Node):
-    """Another package's object, such as a data frame."""
-
-    can_be_copied = False
+    """Another package's object. A frame can be copied, if pandas makes that free until a write."""
 
     def __init__(self, target: Any, is_apart: Callable[[type], bool]) -> None:
         super().__init__(target)
         self._is_apart, self._print = is_apart, Fingerprint(target, is_apart)
         self._bytes, self._buffers = sum(map(len, self._print.buffers)), list[bytearray]()
+        pandas, kind = sys.modules.get("pandas"), type(target)
+        is_frame = pandas and kind in (pandas.Series, pandas.DataFrame)
+        self.can_be_copied = bool(is_frame and int(pandas.__version__.split(".")[0]) >= 3)  # type: ignore[union-attr]
         if self._bytes // 64 <= CHEAP:
             self.remember()
 
@@ -447,14 +345,27 @@ class Foreign(Node):
     def held(self) -> Sequence[Any]:
         return [type(self.target), *self._print.apart]
 
+    def blank(self, copy: Copier) -> Any:
+        new = self.target.copy(deep=False)
+        vars(new).update(attached(self.target))
+        return new
+
+    def fingerprint(self, target: Any) -> Fingerprint:
+        return Fingerprint(target, self._is_apart)
+
     def remember(self) -> None:
         self._buffers = self._buffers or list(map(bytearray, self._print.buffers))
         self._print.buffers = []  # or they could not be resized
 
+    def depend_on(self, values: Collection[Value]) -> None:
+        """Its computed Values count by identity too, if the trace reads one of those."""
+        if any(value in values for value in self._print.results):
+            self._print.by_identity = True
+
     def changes(self) -> list[Any]:
         with suppress(Exception):
-            now = Fingerprint(self.target, self._is_apart)
-            if now.text == self._print.text and self._buffers in ([], now.buffers):
+            now = self.fingerprint(self.target)
+            if self._print.matches(now) and self._buffers in ([], now.buffers):
                 return []
         return [WHOLE]
 
@@ -466,6 +377,19 @@ class Generator(Node):
 
     def blank(self, copy: Copier) -> Any:
         return copying.deepcopy(self.target)
+
+
+class Probe(Node):
+    """An object that shows its state only when asked, perhaps another to each thread."""
+
+    can_be_copied = False
+
+    def __init__(self, target: Any, ask: Callable[[], dict[str, Any]]) -> None:
+        self._ask = ask
+        super().__init__(target)
+
+    def read(self, target: Any) -> Reading:
+        return Reading(self._ask())
 
 
 class Output(Node):

@@ -35,6 +35,7 @@ def traced(derivative: Any, fn: Any, trees: Any, given: list[Any], args: Any, na
     derivative = derivative.of(fn)
     outcome = derivative.run(Point(given, trees, args, named), True)
     values, job = outcome.outputs, derivative.job
+    hooks.recorder().guard_finite()  # type: ignore[union-attr]
     loops: Any = getattr(hooks.recorder(), "loops", None)
     inputs, outputs = (sum(x.size for x in xs) for xs in (given, values))
     plan = Plan((job,), outcome.tree, len(values), 0)

@@ -13,7 +13,7 @@ from .. import ops
 from .._support.borrowing import no_collection
 from .._support.tables import Array, span
 from ..arrays import as_array
-from ..captured.nodes import Place
+from ..captured.readings import Place
 from ..engine import Value, make_node
 from ..transforms.floats import doubt_of
 from . import runners

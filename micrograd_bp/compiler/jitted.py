@@ -141,7 +141,7 @@ class Jitted:
         path, _, answer = found
         if path.doubt and isinstance(path.runner, InLoops):  # the plain run had no numbers to check
             if check and not path.is_checked:
-                derivative.check_on_floats(point, None, False, jit)
+                derivative.check_on_floats(point, None, hooks.Leaves(), jit)
                 path.is_checked = True
         elif path.doubt is Doubt.ALWAYS and not np.isfinite(answer[0]).all():
             return None  # floats might skip this NaN, or raise an error that is caught

@@ -21,7 +21,8 @@ from .ir.loops import Head, Write, reopened
 from .lowering.tape import Ints
 from .native.loop_machine import Loops
 from .native.row_map import RowMap
-from .tracing.faithful import Mode, Run, trace_faithfully
+from .tracing.faithful import trace_faithfully
+from .tracing.runs import Mode, Run
 
 RowFunction = Callable[[list[Value], list[Value]], Sequence[Value]]
 

@@ -185,7 +185,7 @@ class Derivative:
         caller: Any = sys._getframe(1)
         while (module := str(caller.f_globals.get("__name__"))).startswith("micrograd_bp."):
             caller = caller.f_back
-        return module.startswith("scipy.")
+        return module.startswith("scipy.optimize")
 
     def _point(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Point:
         if not -len(args) <= min(self.argnums) <= max(self.argnums) < len(args):
@@ -209,7 +209,7 @@ class Derivative:
         outcome, trace = self._run(point, nested), recorder()
         has_numbers = not trace or (trace.is_plain and not trace.loops)
         if has_numbers and type(self.__wrapped__) is not Derivative:
-            self.check_on_floats(point, outcome.outputs, outcome.leaves.met_nan)
+            self.check_on_floats(point, outcome.outputs, outcome.leaves)
         return outcome
 
     @explained
@@ -224,7 +224,7 @@ class Derivative:
         # The function gets copies, which it may change.
         args = self._arguments(point, [x.copy() if x.ndim else x[()] for x in wrt])
         rule = leaf_rule.get()
-        leaves = rule if type(rule) is Leaves else Leaves("")
+        leaves = rule if type(rule) is Leaves else Leaves()
         context = copy_context()
         context.run(building_graph.set, nested)
         context.run(leaf_rule.set, leaves)
@@ -259,28 +259,33 @@ class Derivative:
             outputs = [outputs[0].reshape(())]
         return outputs, tree, aux
 
-    def check_on_floats(self, point: Point, found: Any, met_nan: bool, jit: Any = None) -> None:
+    def check_on_floats(self, point: Point, found: Any, notes: Leaves, jit: Any = None) -> None:
         """With `jit`, the function is too large to run on Values, and is compiled for that."""
         inner = self
         while type(inner.__wrapped__) is Derivative:
             inner = inner.__wrapped__
         fn = self.jitted.__wrapped__ if self.jitted else inner.__wrapped__
 
-        def run(copied: Any, blocks: list[Any], on_values: bool) -> Any:
+        def run(copied: Any, blocks: list[Any], way: str) -> Any:
             rest, trees = tuple(map(copied, point.rest)), with_kinds(point.trees, copied)
             named = {name: copied(x) for name, x in point.kwargs.items()}
             args = self._arguments(Point([], trees, rest, named), list(map(bare, blocks)))
-            if not on_values:
+            if way == "floats":
                 result = copied(fn)(*args, **named)
                 return flat(split(result[0] if inner.has_aux else result)[0])
             function = jit(copied(fn)) if jit else copied(fn)
             plain = Derivative(function, "evaluate", self.argnums[: len(args)], inner.has_aux)
             at = plain._point(tuple(args), named)
+            if way == "slopes":
+                outcome = plain._run(at, False)
+                inputs, outputs = ends(outcome.wrt, False), ends(outcome.outputs, False)
+                along = [(k, 1 + k * 0.618 % 1) for k in range(len(inputs))]
+                return flat([*outcome.outputs, *Sweeps(outputs, inputs, False).forward([along])])
             answer = jit and function.on_floats(plain, at, check=False)
             return flat(answer[1] if answer else plain._run(at, False).outputs)
 
         roots = [fn, *point.rest, *point.kwargs.values(), *kinds_of(point.trees)]
-        floats.check(roots, run, self._primals(point), found, met_nan)
+        floats.check(roots, run, self._primals(point), found, notes)
 
     def goes_forward(self, outcome: Outcome) -> bool:
         """One sweep serves one input, or one output, so the fewer decide."""

@@ -21,19 +21,21 @@ from typing import Any
 
 import numpy as np
 
+from .._support.hooks import Leaves
 from .._support.tables import Array
 from .._support.user_lines import Line, defined_at, describe, is_library
 from ..captured import code, nodes
 from ..captured.copying import Copy, harmlessly
-from ..captured.nodes import ABSENT, WHOLE, Place
 from ..captured.reach import Reach, builtin_sources
+from ..captured.readings import ABSENT, WHOLE, Place
 from ..captured.unknown import Unknown
 from .blocks import flat, numbers_of
 
-# From a copy of the function's world, x's blocks, and whether they go in as Values: all results.
-Run = Callable[[Copy, list[Array], bool], Array]
+# From a copy of what the function reaches, and x's blocks: its "floats", "values" or "slopes".
+Run = Callable[[Copy, list[Array], str], Array]
 
 _TESTS_OF_TYPE = {"type", "isinstance", "__class__", "isscalar", "hasattr", "getattr", "dtype"}
+_MATRICES = {"matrix", "asmatrix", "bmat"}
 _BY_HASH = {"set", "frozenset", "hash", "Counter", "get"}
 _NUDGE = 1e-7
 _MOST_KEPT = 256
@@ -52,6 +54,15 @@ _TYPE = (
     "A Value is no float to isinstance, type or np.isscalar. Leave that test out, let it accept "
     "bp.Value too, or ask np.ndim(x) == 0"
 )
+_BOOL = (
+    "A comparison of Values gives Python's bool, and one of an array's entries NumPy's, whose ~ "
+    "and + differ. Write `not c`, `c or d` or int(c), or compare the whole array"
+)
+_MATRIX = "np.matrix has a * of its own. Use plain arrays, as from np.asarray, with @"
+_CACHE = (
+    "the function reuses what it kept from an earlier call at the same x, and no gradient passes "
+    "through that. Leave that cache out: bp.value_and_grad shares the work as it is"
+)
 _OTHER = (
     "A set or a dict finds a Value by its identity, and a Value gives inf or NaN where a float "
     "raises. Compare with == or <, as in `x in (0, 1)`"
@@ -69,32 +80,46 @@ _doubts: dict[Any, Doubt] = {}
 
 def doubt_of(reach: Reach) -> Doubt:
     """From what the code names. That only decides whether to look, and never what is found."""
-    keyed = (x.reading.entries for x in reach.of(nodes.Instance) if x.base in (dict, set))
     if (
-        reach.opcodes & {"CATCH", "BUILD_SET"}
-        or reach.names & {"suppress", *_BY_HASH}
+        "CATCH" in reach.opcodes
+        or "suppress" in reach.names
+        or may_hash(reach)
         or reach.of(nodes.Foreign)
         or reach.packages - {"micrograd_bp", "numpy", "scipy", *sys.stdlib_module_names}
-        or any(isinstance(next(iter(keys), None), (int, float)) for keys in keyed)
     ):
         return Doubt.ALWAYS
-    return Doubt(bool(reach.names & _TESTS_OF_TYPE or "MATCH_CLASS" in reach.opcodes))
+    return Doubt(bool(reach.names & _MATRICES) or _tests_types(reach))
+
+
+def may_hash(reach: Reach) -> bool:
+    """Whether the function could look for a number in a set or a dict."""
+    keyed = (x.reading.entries for x in reach.of(nodes.Instance) if x.base in (dict, set))
+    by_number = any(isinstance(next(iter(keys), None), (int, float)) for keys in keyed)
+    return by_number or "BUILD_SET" in reach.opcodes or bool(reach.names & _BY_HASH)
+
+
+def _tests_types(reach: Reach) -> bool:
+    return bool(reach.names & _TESTS_OF_TYPE or "MATCH_CLASS" in reach.opcodes)
 
 
 def check(
-    roots: list[Any], run: Run, blocks: list[Any], found: list[Any] | None, nan: bool
+    roots: list[Any], run: Run, blocks: list[Any], found: list[Any] | None, notes: Leaves
 ) -> None:
     """Raises TypeError unless the Values' results are the floats'. `roots[0]` is the function.
 
-    `found` has those results, if they are at hand. `nan` says that a NaN was compared.
+    `found` has those results, if they are at hand, and `notes` what their run has met.
     """
     key, reach = _key(roots), None
     if (doubt := _doubts.get(key)) is None:
         doubt = doubt_of(reach := Reach(*roots))
-    if doubt or nan or not all(isfinite(y._data) for x in found or () for y in x.flat):
-        comparison = _Comparison(reach or Reach(*roots), run)
+    keeps_a_bool = any(at in code.kept_comparisons(body) for body, at in notes.comparisons)
+    is_finite = all(isfinite(y._data) for x in found or () for y in x.flat)
+    if doubt or keeps_a_bool or notes.met_nan or notes.met_tie or not is_finite:
+        comparison = _Comparison(reach or Reach(*roots), run, keeps_a_bool)
         numbers = list(map(numbers_of, blocks)), None if found is None else flat(found)
         Context().run(comparison.make, *numbers, bool(reach))  # outside any trace or derivative
+        if notes.met_tie:
+            Context().run(comparison.refuse_a_cache, numbers[0])
     if len(_doubts) > _MOST_KEPT:
         _doubts.clear()
     _doubts[key] = Doubt.NONE if doubt is Doubt.ONCE else doubt
@@ -125,8 +150,8 @@ def _key(roots: list[Any]) -> tuple[Any, ...]:
 
 
 class _Comparison:
-    def __init__(self, reach: Reach, run: Run) -> None:
-        self.reach, self.run = reach, run
+    def __init__(self, reach: Reach, run: Run, keeps_a_bool: bool) -> None:
+        self.reach, self.run, self.keeps_a_bool = reach, run, keeps_a_bool
         # Nothing outside the copy may notice these runs.
         hidden = [*reach.of(nodes.Opaque), *reach.of(nodes.Output)]
         hidden += (m for m in reach.of(nodes.Module) if not (m.is_users or m.is_trusted))
@@ -145,7 +170,7 @@ class _Comparison:
     def make(self, blocks: list[Array], found: Array | None, is_first: bool) -> None:
         if any(node.shared and not node.source for node in self.reach.of(nodes.Opaque)):
             return
-        expected = self._results(blocks, False)
+        expected = self._results(blocks, "floats")
         if expected is None:  # it was written for Values
             return
         if found is None or not _agree(expected, found, 0.0):
@@ -153,15 +178,33 @@ class _Comparison:
         # Two ways can meet in value, as 2 x and 3 x do at 0.
         if is_first and doubt_of(self.reach):
             beside = _moved(blocks, 1e-3)
-            self._compare(beside, self._results(beside, False))
+            self._compare(beside, self._results(beside, "floats"))
+
+    def refuse_a_cache(self, blocks: list[Array]) -> None:
+        """What a function has kept from an equal x does not depend on this one."""
+        beside = _moved(blocks, 1e-3)
+
+        def after_another_point(copy: Copy) -> Array | None:
+            self.run(copy, beside, "floats" if is_for_floats else "values")
+            return self.run(copy, blocks, "slopes") if copy.changes() else None
+
+        is_for_floats = self._results(beside, "floats") is not None
+        fresh = None
+        with suppress(Exception), np.errstate(all="ignore"):
+            fresh = harmlessly(self.reach, after_another_point, self.substitutes)
+        usual = None if fresh is None else self._results(blocks, "slopes")
+        if fresh is not None and usual is not None and usual.shape == fresh.shape:
+            (values, slopes), (fresh_values, fresh_slopes) = np.split(usual, 2), np.split(fresh, 2)
+            if _agree(values, fresh_values, 0.0) and not _agree(slopes, fresh_slopes, 0.0):
+                raise TypeError(describe(defined_at(self.reach.first), _CACHE))
 
     def _compare(self, blocks: list[Array], expected: Array | None) -> None:
         """Both runs start from equal copies, so they see the same state and the same draws."""
-        actual = None if expected is None else self._results(blocks, True)
+        actual = None if expected is None else self._results(blocks, "values")
         if expected is None or actual is None or _agree(expected, actual, 0.0):
             return
         # Rounding differs, and the function may amplify it.
-        near, far = (self._results(_moved(blocks, k * _NUDGE), False) for k in (1, 2))
+        near, far = (self._results(_moved(blocks, k * _NUDGE), "floats") for k in (1, 2))
         spread: Any = 0.0
         if near is not None and far is not None and near.shape == far.shape == expected.shape:
             with np.errstate(all="ignore"):
@@ -169,12 +212,10 @@ class _Comparison:
         if not _agree(expected, actual, spread):
             raise TypeError(self._cause(blocks, expected, actual))
 
-    def _results(self, blocks: list[Array], as_values: bool) -> Array | None:
+    def _results(self, blocks: list[Array], way: str) -> Array | None:
         with suppress(Exception), np.errstate(all="ignore"):
             copies = [x.copy() for x in blocks]
-            return harmlessly(
-                self.reach, lambda w: self.run(w, copies, as_values), self.substitutes
-            )
+            return harmlessly(self.reach, lambda w: self.run(w, copies, way), self.substitutes)
         return None
 
     def _cause(self, blocks: list[Array], expected: Array, actual: Array) -> str:
@@ -182,20 +223,22 @@ class _Comparison:
         if expected.shape == actual.shape:
             k = np.isclose(expected, actual, 1e-6, 0, equal_nan=True).argmin()
             words = {"floats": f"{expected[k]:.6g}", "values": f"{actual[k]:.6g}"}
-        on_floats, on_values = (self._caught(blocks, as_values) for as_values in (False, True))
+        on_floats, on_values = (self._caught(blocks, way) for way in ("floats", "values"))
         for line, error in on_values.items():
             if line not in on_floats or error.startswith("TypeError"):
                 return describe(line, _CAUGHT.format(error=error, **words))
         reach = self.reach
-        if np.isnan(expected).any() or np.isnan(actual).any() or "pandas" in reach.packages:
-            cause = _MISSING
-        else:
-            cause = (
-                _TYPE if reach.names & _TESTS_OF_TYPE or "MATCH_CLASS" in reach.opcodes else _OTHER
-            )
+        matrices = any(isinstance(x.target, np.matrix) for x in reach.of(nodes.Foreign))
+        causes = {
+            _MATRIX: matrices or reach.names & _MATRICES,
+            _MISSING: np.isnan([*expected, *actual]).any() or "pandas" in reach.packages,
+            _BOOL: self.keeps_a_bool,
+            _TYPE: _tests_types(reach),
+        }
+        cause = " Or: ".join(f"{text}." for text, fits in causes.items() if fits) or _OTHER
         return describe(defined_at(reach.first), _DIFFERS.format(**words) + cause)
 
-    def _caught(self, blocks: list[Array], as_values: bool) -> dict[Line, str]:
+    def _caught(self, blocks: list[Array], way: str) -> dict[Line, str]:
         """The exceptions that reach the user's code in one run."""
         caught: dict[Line, str] = {}
 
@@ -203,12 +246,12 @@ class _Comparison:
             if event == "exception" and not issubclass(raised[0], (StopIteration, GeneratorExit)):
                 line = frame.f_code.co_filename, frame.f_lineno
                 caught.setdefault(line, f"{raised[0].__name__}: {raised[1]}")
-            return None if is_library(frame.f_globals.get("__name__")) else note
+            return note if self.reach.is_users(frame.f_globals) else None
 
         debugger = sys.gettrace()
         try:
             sys.settrace(note)
-            self._results(blocks, as_values)
+            self._results(blocks, way)
         finally:
             sys.settrace(debugger)
         return caught

@@ -10,14 +10,16 @@ import threading
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
+from tqdm import tqdm
 
 import micrograd_bp as bp
 from micrograd_bp import Value as V
 
 START = """
 import abc, collections, contextlib, dataclasses, datetime, enum, functools, io, logging, math
-import os, pathlib, random, sys, threading, time, weakref
+import contextvars, os, pathlib, random, sys, threading, time, weakref
 import numpy as np, pandas as pd, scipy.interpolate, scipy.stats
 import micrograd_bp as bp
 V = bp.Value
@@ -81,8 +83,17 @@ def slope(fn):
         ("w = V(1.)", "getattr(w, 'scale', 1)", "w.scale = 2."),
         ("w = V(1., label='a')", "len(w.label)", "w.label = 'ab'"),
         ("lam = 1\nclass W(V):\n def k(self): return lam\nw = W(1.)", "w.k()", "lam = 2"),
+        ("r = pd.DataFrame({'a': [1., 2.]}).to_records()[0]", "r.a", "r.a = 3"),
+        ("v = contextvars.ContextVar('v', default=1)", "v.get()", "v.set(2)"),
+        ("local = threading.local(); local.k = 1", "local.k", "local.k = 2"),
+        ("log = logging.Logger('a', 20)", "log.getEffectiveLevel()", "log.setLevel(10)"),
+        ("class C: pass\nc = C(); c.k = 1; p = weakref.proxy(c)", "p.k", "c.k = 2"),
+        ("def k(): pass", "len(k.__name__)", "k.__name__ = 'kk'"),
+        ("class M(type): k = 1\nclass C(metaclass=M): pass", "C.k", "M.k = 2"),
+        ("m = np.matrix([[1., 2], [3, 4]])", "(m * m)[0, 0]", "m[0, 1] = 0"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_a_change_is_seen(setup, factor, change):
     names = script(f"{setup}\ndef fn(x): return x * {factor}")
     f = bp.jit(names["fn"])
@@ -133,6 +144,63 @@ def test_the_users_own_modules(folder, source, tmp_path, monkeypatch):
             sys.modules.pop(name, None)
 
 
+def test_a_librarys_constant_and_an_added_builtin(monkeypatch):
+    f = bp.jit(script("import scipy.constants\nfn = lambda x: x * scipy.constants.g * added")["fn"])
+    for g, added in ((2, 1), (3, 1), (3, 2)):
+        monkeypatch.setattr("scipy.constants.g", g)
+        monkeypatch.setattr("builtins.added", added, raising=False)
+        assert bp.grad(f)(1.0) == g * added
+
+
+@pytest.mark.slow
+def test_pytorchs_gradients_and_draws():
+    torch = pytest.importorskip("torch")
+    t = torch.ones(1, requires_grad=True)
+    f = bp.jit(lambda x: x * t.grad.item())
+    for total in (2, 4):
+        (t * t).backward()
+        assert bp.grad(f)(1.0) == total
+    with pytest.raises(bp.TraceError, match="random"):
+        bp.grad(bp.jit(lambda x: x * (torch.rand(1).item() < 2)))(1.0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    ["np.random.seed(0) or np.random.randn()", "np.random.default_rng(0).normal()"],
+)
+def test_a_draw_that_is_seeded_within_the_call_is_a_constant(draw):
+    fn = script(f"def fn(x): return x * ({draw})")["fn"]
+    f = bp.jit(fn)
+    assert [bp.grad(f)(x) for x in (1.0, 2.0)] == [fn(1.0)] * 2 and len(f.traces) == 1
+
+
+def test_a_frame_may_hold_a_scratch_column():
+    df = pd.DataFrame({"x": [1.0, 2, 3], "y": [2.0, 3, 5]})
+
+    def fn(a):
+        df["predicted"] = a * df.x
+        return ((df.predicted - df.y) ** 2).sum()
+
+    f = slope(bp.jit(fn))
+    assert [f(1.0), f(2.0)] == [-18, 10]
+    df["y"] = 0.0
+    assert f(1.0) == 28
+
+
+def test_a_recursive_cache():
+    source = "@functools.lru_cache\ndef fact(n): return n * fact(n - 1) if n else 1\nfact(4)"
+    assert bp.grad(bp.jit(script(f"{source}\ndef fn(x): return x * fact(3)")["fn"]))(1.0) == 6
+
+
+def test_a_librarys_object_that_changes_is_refused_only_if_it_is_read(monkeypatch):
+    monkeypatch.setattr(tqdm, "monitor_interval", 0)  # or its thread outlives the test
+    bar = tqdm(total=99)
+    assert bp.grad(bp.jit(lambda x: (bar.update(), x * x)[1]))(1.0) == 2
+    with pytest.raises(bp.TraceError):
+        bp.grad(bp.jit(lambda x: (bar.update(), x * (bar.n < 999))[1]))(1.0)
+    bar.close()
+
+
 def test_a_method_patched_onto_value(monkeypatch):
     names = script("lam = 2\ndef scaled(self): return self * lam")
     monkeypatch.setattr(V, "scaled", names["scaled"], raising=False)
@@ -160,7 +228,7 @@ def test_a_method_patched_onto_value(monkeypatch):
         ("(pd.Series([1, 1]).sample().item())", "random"),
         ("(rng.spawn(1)[0].random() < 2)", "random"),
         ("jobs.get()", "Queue.*pass them as arguments"),
-        ("local.k", "cannot be compared"),
+        ("view[0]", "memoryview, which cannot be compared"),
         ("db.execute('select 2').fetchone()[0]", "Connection"),
     ],
 )
@@ -168,13 +236,12 @@ def test_a_method_patched_onto_value(monkeypatch):
 def test_what_cannot_be_compared_is_refused(factor, words, alone, tmp_path):
     (path := tmp_path / "k").write_text("2")
     np.save(path, 2.0)
-    jobs, local, done = queue.Queue(), threading.local(), threading.Event()
+    jobs, view, done = queue.Queue(), memoryview(np.ones(2)), threading.Event()
     jobs.put(2)
-    local.k = 2
     if not alone:
         threading.Thread(target=done.wait).start()
     with path.open() as stream:
-        things = {"stream": stream, "jobs": jobs, "local": local, "db": sqlite3.connect(":memory:")}
+        things = {"stream": stream, "jobs": jobs, "view": view, "db": sqlite3.connect(":memory:")}
         things |= {"path": str(path), "rng": np.random.default_rng(0)}
         names = script(f"def fn(x): return x * {factor}", **things)
         try:

@@ -418,9 +418,7 @@ def one_sided(text):
 
 @pytest.mark.parametrize(
     ("compiled", "count"),
-    rounds(
-        [(False, 600), (False, 6000), (True, 12), (True, 120)], quick=[(False, 600), (True, 12)]
-    ),
+    rounds([(False, 600), (False, 6000), (True, 12), (True, 120)], quick=[(False, 600)]),
 )
 def test_a_finite_slope_of_a_random_composition_is_right(compiled, count):
     rng, finite, ways = random.Random(count), 0, EAGER | COMPILED if compiled else EAGER

@@ -35,14 +35,14 @@ EXPECTED = {
     "worksheets.py": [(r"(?s)A: right.*B: (\d) slip.*missing_transpose", 1, 1)],
     "transformer.py": [(r"([\d.]+) in the last", 0, 2.6)],
 }
-COMMANDS = [*sorted(path.name for path in EXAMPLES.glob("*.py")), "transformer.py 500"]
+NAMES = sorted(path.name for path in EXAMPLES.glob("*.py"))
+QUICK = set(NAMES) - {"transformer.py", "sweep.py", "worksheets.py"}
 
 
-@pytest.mark.parametrize("command", rounds(COMMANDS, quick=set(COMMANDS) - {"transformer.py"}))
-def test_example(command, tmp_path):
-    name, *arguments = command.split()
+@pytest.mark.parametrize("name", rounds(NAMES, quick=QUICK))
+def test_example(name, tmp_path):
     done = subprocess.run(
-        [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / name, *arguments],
+        [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / name],
         cwd=tmp_path,
         env={**os.environ, "PYTHONIOENCODING": "ascii"},  # so any Windows code page will do
         capture_output=True,

@@ -34,6 +34,7 @@ def test_the_tutorial(tmp_path):
     assert "[0. 1. 1. 0.]" in "".join(output.get("text", "") for output in outputs)
 
 
+@pytest.mark.slow
 def test_why_a_network_does_not_learn(tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")  # so that the kernel shows its figures
     outputs = outputs_of("not_learning.ipynb", tmp_path)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import fixed_quad
 from scipy.optimize import minimize
 from scipy.stats import norm
 
@@ -118,6 +119,7 @@ def test_where_floats_would_go_another_way_it_is_refused(wrap, fn, x, words):
         (lambda a: np.array([np.log(a), a]).max(), -1.0),
         (lambda a: np.log(a * Y - 1.5).sum(), 1.0),
         (dividing, 1.0),
+        (lambda a: a * np.log(a * Y - 1.5).count(), 1.0),
     ],
 )
 def test_and_also_when_that_first_happens_at_a_later_call(wrap, fn, later):
@@ -125,6 +127,58 @@ def test_and_also_when_that_first_happens_at_a_later_call(wrap, fn, later):
     assert_allclose(f(2.0), fn(2.0), rtol=1e-14)
     with pytest.raises(TypeError, match="on floats"):
         f(later)
+
+
+def test_a_look_up_by_number_is_never_compiled():
+    with pytest.raises(bp.TraceError, match="a set or a dict"):
+        bp.grad(bp.jit(lambda a: a * (3 if a in {0, 1} else a)))(2.5)
+
+
+@compiled
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda p: p[1] * ((p[0] > 0) + (p[1] > 0)),
+        lambda p: p[1] ** 2 + (100 if ~(p[0] > 0) else 0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Bitwise inversion")
+def test_pythons_bool_in_place_of_numpys_is_refused(wrap, fn):
+    with pytest.raises(TypeError, match="Python's bool"):
+        bp.grad(wrap(fn))(np.array([0.5, 1.5]))
+
+
+@compiled
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda w, m: np.dot(w * m, w).sum(),
+        lambda w, m: np.trace(w[0] * m * m),
+        lambda w, m: np.sum(np.square(w * m)),
+    ],
+)
+def test_a_matrix_keeps_its_own_product(wrap, fn):
+    m, w = np.matrix([[2.0, 1], [1, 3]]), np.array([0.5, 1.5])
+    assert_allclose(bp.value_and_grad(wrap(lambda w: fn(w, m)))(w)[0], fn(w, m), rtol=1e-14)
+
+
+def test_a_cache_of_the_last_point_is_refused():
+    kept = {"at": None}
+
+    def loss(p):
+        if tuple(p) != kept["at"]:
+            kept.update(at=tuple(p), residuals=p[0] * LONG[:3] - p[1])
+        return np.sum(kept["residuals"] ** 2)
+
+    loss(p := np.array([0.5, 1.5]))
+    with pytest.raises(TypeError, match="kept from an earlier call"):
+        bp.grad(loss)(p)
+
+
+def test_pandas_own_refusal_names_its_method():
+    with pytest.raises(TypeError, match="std of pandas does not take Values"):
+        bp.grad(lambda a: (Y.to_frame() @ a).std())(np.ones(1))
 
 
 @compiled
@@ -201,6 +255,12 @@ def test_a_derivative_in_a_loss_reaches_the_weights(wrap, penalty):
         model.set_vector(theta)
         results.append([loss.data, *(p.grad for p in model.parameters())])
     assert_allclose(*results, rtol=1e-12, atol=1e-15)
+
+
+def test_so_does_one_that_scipy_integrates():
+    w = V(3.0)
+    fixed_quad(bp.vmap(bp.grad(lambda x: w * x * x)), 0, 1)[0].backward()
+    assert_allclose(w.grad, 1, rtol=1e-14)
 
 
 @compiled

@@ -10,8 +10,9 @@ from operator import is_
 from typing import Any
 
 from ...captured import nodes
-from ...captured.nodes import ABSENT, CHEAP, WHOLE, Node, Place, lookup
 from ...captured.reach import Reach
+from ...captured.readings import ABSENT, CHEAP, WHOLE, Node, Place, lookup
+from ...engine import Value
 from .selection import needed
 
 _FEW = 100  # pointers, up to which `is` on each is quicker than comparing their memory
@@ -28,14 +29,23 @@ class _Expired(Node):
 class Guards:
     """Of the places in `unread`, which the trace was shown not to need, only the type counts.
 
-    Of the objects in `untouched`, only an array's shape does.
+    Of the objects in `untouched`, only an array's shape does. `used` are the Values that
+    the trace reads.
     """
 
-    def __init__(self, reach: Reach, unread: list[Place], untouched: Collection[Node]) -> None:
+    def __init__(
+        self,
+        reach: Reach,
+        unread: list[Place],
+        untouched: Collection[Node],
+        used: Collection[Value] = (),
+    ) -> None:
         self.unread, self._ignored = unread, {place.address for place in unread}
         self._nodes = [node for node in needed(reach, unread, untouched) if node.is_mutable]
         for node in self._nodes:
             node.remember()
+            if isinstance(node, nodes.Foreign):
+                node.depend_on(set(used))
         self._nodes += (
             node for node in untouched if isinstance(node, nodes.Array) and not node.contents
         )

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # What these read has no bearing on their caller's result.
 _ASIDE = {"logging", "warnings", "_py_warnings", "linecache", "threading", "tqdm", "ipykernel"}
+_ASIDE |= {"joblib"}  # which names and times its jobs
 _LOADING = ("importlib._bootstrap", "_frozen_importlib", "micrograd_bp.compiler.native")
 _ENVIRONMENT = {type(os.environ).__getitem__.__code__, type(os.environ).__iter__.__code__}
 _GLOBAL_RANDOM = random.random.__self__  # type: ignore[attr-defined]
@@ -68,6 +69,8 @@ class Listener:
             space = frame.f_globals
             if code.package(space) in _ASIDE or str(space.get("__name__")).startswith(_LOADING):
                 return True
+            if not code.is_installed(space):
+                break
             frame = frame.f_back
         return False
 

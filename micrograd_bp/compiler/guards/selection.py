@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ...captured import nodes
-from ...captured.nodes import CHEAP, WHOLE, Node, Place, lookup
 from ...captured.reach import Reach
+from ...captured.readings import CHEAP, WHOLE, Node, Place, lookup
 from ...engine import Value
 
 _DATA = (int, float, np.number, np.ndarray, Value, list, tuple, deque, set, dict)

@@ -13,11 +13,12 @@ from ..._support.user_lines import Line, describe, first_line_where
 from ...captured import code, nodes
 from ...captured.copying import Copy, global_generators, is_alone
 from ...captured.fingerprints import state_of
-from ...captured.nodes import ABSENT, WHOLE, Node, Place
 from ...captured.reach import Reach, builtin_sources
+from ...captured.readings import ABSENT, WHOLE, Node, Place
 from ...captured.unknown import Unknown, first_use, is_needed
 from ...engine import Value
 from .listening import Listener
+from .selection import named
 
 T = TypeVar("T")
 
@@ -67,8 +68,13 @@ class Trial(Copy):
     def needs_hidden(self) -> bool:
         return any(is_needed(unknown) for unknown, _ in self._hidden)
 
-    def run(self, program: Callable[[], T], line: Line, listen: bool = False) -> T:
-        """Raises TraceError if it reads what no guard could compare, and Drew if it draws."""
+    def run(self, program: Callable[[], T], line: Line, listen: bool, seeds: bool) -> T:
+        """Raises TraceError if it reads what no guard could compare, and Drew if it draws.
+
+        If it `seeds` its generators first, it may draw. Those then start from another state.
+        """
+        if seeds:
+            self.skip_a_draw()
         reach = self.reach
         listener = Listener() if listen and (not reach.is_pure or _may_read_values(reach)) else None
         others = [] if is_alone() or not listener else global_generators()[1:]
@@ -77,11 +83,11 @@ class Trial(Copy):
             result = listener.run(program) if listener else program()
         except Exception as error:
             self._refuse_opaque(line, "Unknown" in str(error))
-            if self.drew():
+            if self.drew() and not seeds:
                 raise Drew from None
             raise
         self._refuse_opaque(line, False)
-        if self.drew():
+        if self.drawn() is None if seeds else self.drew():
             raise Drew
         if listener:
             # With other threads about, NumPy's generator may have been moved by any of them.
@@ -136,6 +142,14 @@ def refuse_shared_opaque(reach: Reach, line: Line) -> None:
     for node in reach.of(nodes.Opaque):
         if node.shared and not node.source:
             raise TraceError(describe(line, _why(node)))
+
+
+def why_unsteady(places: list[Place]) -> str:
+    """For what cannot be copied, and changes in each run."""
+    for node, _ in places:
+        if isinstance(node, nodes.Foreign):
+            return _OPAQUE.format(f"{type(node.target).__name__} that changes whenever it is used")
+    return STATE.format(named(places, " in "))
 
 
 def _why(node: nodes.Opaque) -> str:

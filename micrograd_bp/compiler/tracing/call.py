@@ -18,9 +18,10 @@ from ...captured.reach import Reach
 from ...engine import Value
 from ...functions import array, as_value
 from .arguments import Form, Parts, is_long, rebuild, stand_in_array, translated
-from .faithful import CHANGED, Mode, Run
+from .faithful import CHANGED
 from .loops.long_array import LongArray
 from .recorder import Observer
+from .runs import Mode, Run
 from .standins import Number, pinned
 
 Start = Callable[[Any, Any, list[Any], Any, Any], tuple[list[Any], Any, Any]]

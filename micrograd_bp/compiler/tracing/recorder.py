@@ -5,6 +5,8 @@ A Value that the recorder did not see created is a source: its data is read afre
 
 from __future__ import annotations
 
+import math
+import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -13,9 +15,10 @@ from typing import Any, NamedTuple, NoReturn
 from ..._support import hooks
 from ..._support.borrowing import within
 from ..._support.errors import TraceError
-from ..._support.user_lines import Line, describe, user_line
-from ...engine import Value
-from ...ops import Op
+from ..._support.singularities import SINGULAR
+from ..._support.user_lines import Line, describe, is_library, user_line
+from ...engine import Value, apply
+from ...ops import OPS, Op
 from ..ir.graph import SOURCE, Graph, Node, constant
 from . import standins
 from .lookups import Tables
@@ -24,6 +27,8 @@ MAX_NODES = 2_000_000
 MAX_OPERANDS = 20_000_000
 COUNT_FROM = 20  # a trace is worth counting first once it has reached one part in this many
 COUNTED = Op("counted")  # made a Value that has no graph
+
+_LEAVE_THE_FLOATS = {*SINGULAR, "exp", "expm1", "sinh", "cosh"}
 
 WRITE_A_LOOP = (
     "These are compiled once, whatever their length:\n"
@@ -115,6 +120,9 @@ class Observer:
     def peek(self, node: Value) -> None:
         pass
 
+    def guard_finite(self) -> None:
+        pass
+
     def refuse(self, reason: str, line: Line | None = None) -> NoReturn:
         # Kept, since the function may catch the exception and go on.
         self.fault = self.fault or TraceError(describe(line or user_line(), _REFUSALS[reason]))
@@ -133,6 +141,31 @@ class Observer:
         return [grads[id(source)] for source in sources]
 
 
+class HashObserver(Observer):
+    """Notes the first line at which a Value that stands for a float is looked for by its hash."""
+
+    line: Line | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        observer = self
+
+        class Hashed(Value):
+            __slots__ = ()
+
+            def __hash__(self) -> int:
+                asker = sys._getframe(1).f_globals.get("__name__")
+                if not is_library(asker) and hooks.stands_for_float(self):
+                    observer.line = observer.line or user_line()
+                return object.__hash__(self)
+
+        self._hashed = Hashed
+
+    def node(self, node: Value) -> None:
+        super().node(node)
+        node.__class__ = self._hashed
+
+
 class Recorder(Observer):
     """`real` has the places in the code where a comparison gives a real bool; None is all."""
 
@@ -148,7 +181,7 @@ class Recorder(Observer):
         self.tables = Tables()
         self.comparisons: dict[int, Any] = {}  # the user's own, with the place of each in the code
         self.pinned: set[Value] = set()
-        self.stood_in = False
+        self.stood_in = self.is_doubted = False
         self.operands = 0
         self.most_nodes, self.most_operands = MAX_NODES, MAX_OPERANDS
         self.misfit: Unfit | None = None
@@ -224,6 +257,15 @@ class Recorder(Observer):
     def peek(self, node: Value) -> None:
         if self.loops:
             self.loops.peek(self.find(node))
+
+    def guard_finite(self) -> None:
+        """If `is_doubted`: a new inf or NaN takes a new trace, which is checked on floats."""
+        if self.is_doubted and not (self.loops and self.loops.used):
+            found = [x for x in self.computed if x._rule.name in _LEAVE_THE_FLOATS]
+            found = [x for x in found if math.isfinite(x._data) and not _is_square(x)]
+            if found:
+                total = apply(OPS["dot"], *[0.0] * len(found), *found, 0.0)
+                self.guard(apply(OPS["eq"], total, 0.0))
 
     def unfit(self, use: str) -> NoReturn:
         self.misfit = self.misfit or Unfit(describe(user_line(), f"a loop cannot take {use}"))
@@ -313,3 +355,8 @@ class Recorder(Observer):
         if left:
             left.difference_update(*self.nodes[min(left) :])
         return {self.comparisons[k] for k in left}
+
+
+def _is_square(x: Value) -> bool:
+    """Those must stay free to join a sum of products."""
+    return x._rule.name == "power" and not isinstance(x._inputs[1], Value) and x._inputs[1] == 2

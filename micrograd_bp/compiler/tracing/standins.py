@@ -226,7 +226,9 @@ def _binary(name: str, reflected: bool) -> Callable[..., Any]:
         if name == "truediv" and a is _ONE and self.in_array and not isinstance(b, FLOATS):
             unfit("what may be NumPy's reciprocal of an int, which is an int")
         if hooks.recorder() and all(map(is_exact, plain)):
-            answer = function(*plain)
+            answer, on_floats = function(*plain), hooks.building_graph.get() is not None
+            if name == "add" and on_floats and all(type(x) is bool for x in plain):
+                return function(pinned(a), pinned(b))  # on NumPy's floats it might be `or`
             if name in _ARITHMETIC:
                 return _result(_ARITHMETIC[name], answer, a, b)
             if name in ("lt", "le", "gt", "ge", "eq", "ne"):
