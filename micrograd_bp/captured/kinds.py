@@ -96,7 +96,7 @@ class Classifier:
             self._uses(vars(item))
             return module
         if issubclass(kind, type):
-            return self._class(item)
+            return self._class(item, lenient)
         if kind is FunctionType:
             return self._function(item)
         if kind in (BuiltinFunctionType, MethodWrapperType) or "cython_func" in kind.__name__:
@@ -111,16 +111,22 @@ class Classifier:
     def _users_class(self, kind: type) -> bool:
         return self.is_users(code.home(kind))
 
-    def _class(self, kind: type) -> Node | None:
+    def _class(self, kind: type, lenient: bool) -> Node | None:
         space = code.home(kind)
         self._uses(space, kind.__name__)
         if kind in (date, datetime) and self.names & code.NOW:
             return nodes.Opaque(kind, code.CLOCK)
         # People patch the methods of our models and of Value.
         patchable = code.package(space) == "micrograd_bp" and hasattr(kind, "parameters")
-        if not (self.is_users(space) or patchable or kind is Value):
+        if kind is getattr(sys.modules.get("decimal"), "Decimal", None):
+            context = sys.modules["decimal"].getcontext
+            return nodes.Probe(kind, lambda: {"prec": context().prec, "mode": context().rounding})
+        # Another package may keep its settings on a class, as mpmath does.
+        has_settings = not lenient and not code.is_trusted(space)
+        if not (self.is_users(space) or patchable or has_settings or kind is Value):
             return None
         node = nodes.Class(kind)
+        node.is_librarys = has_settings and not self.is_users(space)
         hooks = [base for base in kind.__mro__[1:-1] if "__init_subclass__" in vars(base)]
         node.can_be_copied = (
             self.is_users(space)

@@ -109,6 +109,8 @@ class Class(Node):
         return Reading({name: x for name, x in members if _is_written_by_hand(name, x)})
 
     def held(self) -> Sequence[Any]:
+        if self.is_librarys:  # its settings, and not its machinery
+            return [x for x in self.reading.fields.values() if type(x) in (list, dict, set)]
         return [*self.reading.fields.values(), *self.target.__bases__, type(self.target)]
 
     def blank(self, copy: Copier) -> Any:
@@ -327,6 +329,8 @@ class Array(Node):
 
 class Foreign(Node):
     """Another package's object. A frame can be copied, if pandas makes that free until a write."""
+
+    is_librarys = True
 
     def __init__(self, target: Any, is_apart: Callable[[type], bool]) -> None:
         super().__init__(target)

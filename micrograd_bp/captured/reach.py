@@ -139,7 +139,7 @@ class Reach(Classifier):
             held = []
         if isinstance(node, nodes.Function) and node.is_users:
             lenient = False
-        found = self._found(held, lenient or isinstance(node, nodes.Foreign))
+        found = self._found(held, lenient or node.is_librarys)
         if isinstance(node, nodes.Function) and node.is_users:
             found += self._globals(node.reading.fields["__code__"], node.target.__globals__, False)
         return found

@@ -38,6 +38,7 @@ class Node:
 
     can_be_copied = True
     is_mutable = True
+    is_librarys = False  # so that what it holds, and cannot be compared, is left
 
     def __init__(self, target: Any) -> None:
         self.target, self.reading = target, self.read(target)

@@ -1,6 +1,7 @@
 """What a jitted function reads is compared at each call, or the function is refused."""
 
 import cProfile
+import decimal
 import importlib
 import os
 import queue
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,6 +152,18 @@ def test_a_librarys_constant_and_an_added_builtin(monkeypatch):
         monkeypatch.setattr("scipy.constants.g", g)
         monkeypatch.setattr("builtins.added", added, raising=False)
         assert bp.grad(f)(1.0) == g * added
+
+
+def test_a_librarys_precision():
+    source = "from decimal import Decimal\nfrom mpmath import mpf\n"
+    fn = script(f"{source}fn = lambda x: x * float(Decimal(1) / 3) * float(mpf(1) / 3)")["fn"]
+    f, found = bp.grad(bp.jit(fn)), set()
+    with decimal.localcontext() as context:
+        for context.prec, digits in ((9, 9), (2, 9), (2, 2)):
+            with mpmath.workdps(digits):
+                assert f(1.0) == fn(1.0)
+                found.add(f(1.0))
+    assert len(found) == 3
 
 
 @pytest.mark.slow
