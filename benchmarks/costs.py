@@ -182,11 +182,19 @@ def call_overhead():
         f(x)
         return 1e6 * seconds(lambda: f(x), 15, 500)
 
+    def reading(data):
+        f = bp.evaluate(bp.value_and_grad(bp.jit(lambda x: x[0] * x[1] * sum(data))))
+        f(x)
+        return 1e6 * seconds(lambda: f(x), 15, 100)
+
     bare = microseconds(0)
+    short, long = (reading([k / 2 for k in range(n)]) - bare for n in (10_000, 100_000))
     each = (microseconds(len(captured)) - bare) / len(captured)
     return [
         ("a warm `value_and_grad` call", bare, 10, "µs"),
         ("more for each captured Value", each, 0.1, "µs"),
+        ("more for each entry of a captured list", long / 100_000, 0.1, "µs"),
+        ("the same list, time over that of a tenth of it", long / short, 15, "times"),
     ]
 
 

@@ -59,16 +59,23 @@ class Module:
         import numpy as np
 
         self.parameters()  # which refuses Values that would be left out
-        return {
+        state = {
             name: np.array([p.data for p in block.flat], dtype=float).reshape(block.shape)
             for name, block in self._state().items()
         }
+        names = {
+            prefix + name: labels
+            for prefix, module in modules(self, "", {})
+            for name in columns.ATTRIBUTES.values()
+            if (labels := getattr(module, name)) is not None
+        }
+        return SavedState.of(state, names)
 
     @exclusively
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """The inverse of `state_dict`. Unless every name and shape fits, nothing changes.
 
-        A state from `load` also brings back each GRNN's X and Y, arrays and the columns' names.
+        The columns' names come back too, and from `load` each GRNN's X and Y and constant data.
         """
         if not isinstance(state, Mapping):
             raise TypeError(
@@ -141,9 +148,17 @@ class Module:
 
 
 class SavedState(dict[str, Any]):
-    """A state dict from a file, with the attributes that the file keeps beside it."""
+    """A state dict, with the attributes that go with it: names, and a file's constant data."""
 
     attributes: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, state: dict[str, Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
+        if not attributes:
+            return state
+        saved = cls(state)
+        saved.attributes = attributes
+        return saved
 
 
 def zero_grad(params: Iterable[Value]) -> None:

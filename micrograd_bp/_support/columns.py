@@ -18,6 +18,15 @@ def inputs(model: Any, X: Any) -> Any:
     return _in_order("X", X, names, is_row=len(names) > 1)
 
 
+def refuse_another_order(model: Any, X: Any) -> None:
+    """For a call whose results go by position, so that reordering X would mislabel them."""
+    if inputs(model, X) is not X:
+        raise ValueError(
+            "the columns are not in the order that the model was fitted on. "
+            "Pass X[list(model.feature_names_in_)], or use bp.predict"
+        )
+
+
 def samples(model: Any, X: Any, Y: Any) -> tuple[Any, Any]:
     """X and Y with their columns in the model's order."""
     X, names = inputs(model, X), learnt(model, "Y")

@@ -104,4 +104,9 @@ class Fingerprint(pickle.Pickler):
             return id, (id(item),)
         if hasattr(kind, "is_leaf") and hasattr(kind, "grad") and item.is_leaf:
             self._gradients.append(item.grad)  # which PyTorch does not pickle
+        if kind.__module__.startswith("pandas.") and "_cache" in getattr(item, "__dict__", ()):
+            match item.__reduce_ex__(5):
+                case (make, arguments, dict(state), *rest):
+                    state = {name: x for name, x in state.items() if name != "_cache"}
+                    return make, arguments, state or None, *rest
         return NotImplemented

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ def _is_data(item: Any, above: tuple[int, ...] = ()) -> bool:
     """A bare Python number is not: it is a setting, such as a dropout rate, of whoever loads."""
     if type(item) in PLAIN_ARRAYS or isinstance(item, np.generic):
         return item.dtype.kind in "biuf"
+    if hasattr(item, "iloc"):
+        kinds = [item.dtype] if item.ndim == 1 else item.dtypes
+        is_numeric = all(isinstance(x, np.dtype) and x.kind in "biuf" for x in kinds)
+        return is_numeric and all(type(x) in (str, int) for axis in item.axes for x in axis)
     if type(item) not in (list, tuple, dict) or not item or id(item) in above:
         return False
     above = (*above, id(item))
@@ -46,6 +51,13 @@ def _encode(item: Any) -> Any:
     if isinstance(item, (np.ndarray, np.generic)):
         shape = item.shape if isinstance(item, np.ndarray) else None
         return {"array": [item.dtype.str, shape, base64.b64encode(item.tobytes()).decode()]}
+    if hasattr(item, "iloc"):
+        index = item.index.tolist()
+        if item.ndim == 1:
+            name = item.name if type(item.name) is str else None
+            return {"series": [_encode(item.to_numpy()), index, name]}
+        data = [_encode(x.to_numpy()) for _, x in item.items()]
+        return {"frame": [data, index, item.columns.tolist()]}
     if isinstance(item, dict):
         return {"dict": {key: _encode(x) for key, x in item.items()}}
     if isinstance(item, (list, tuple)):
@@ -58,6 +70,11 @@ def _decode(entry: Any) -> Any:
         case {"array": [dtype, shape, text]}:
             flat = np.frombuffer(base64.b64decode(text), dtype).copy()
             return flat.reshape(())[()] if shape is None else flat.reshape(shape)
+        case {"series": [data, index, name]}:
+            return import_module("pandas").Series(_decode(data), index, name=name)
+        case {"frame": [data, index, names]}:
+            frame = import_module("pandas").DataFrame(dict(enumerate(map(_decode, data))), index)
+            return frame.set_axis(names, axis=1)
         case {"dict": entries}:
             return decoded(entries)
         case {"list": entries}:

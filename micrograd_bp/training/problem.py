@@ -7,7 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._support import columns, tables
-from .._support.borrowing import no_collection
+from .._support.borrowing import no_collection, within
+from .._support.hooks import ARGUMENT, building_graph
 from .._support.scalars import is_number
 from .._support.tables import Array
 from ..captured.copying import harmlessly
@@ -22,8 +23,15 @@ if TYPE_CHECKING:
     from ..compiler.row_path import RowFunction
 
 
+def _as_floats(fn: Any, cells: list[Value]) -> Any:
+    """Data stands for floats, as within a derivative, so that `if x[0]` goes by the number."""
+    for cell in cells:
+        cell._rule = ARGUMENT
+    return within(building_graph, bool(building_graph.get()), partial(fn, cells))
+
+
 def outputs_of(model: Any, x: list[Value]) -> list[Value]:
-    result = model(x)
+    result = _as_floats(model, x)
     outputs: list[Any] = as_list(result) if result is not None else [result]
     for y in outputs:
         if not isinstance(y, Value) and not is_number(y):
@@ -38,7 +46,7 @@ def row_outputs(model: Any, x: list[Value], t: list[Value]) -> list[Value]:
 def row_loss(model: Any, loss: Loss, x: list[Value], t: list[Value]) -> list[Value]:
     outputs = outputs_of(model, x)
     try:
-        result = resolve(loss)(outputs, t)
+        result = _as_floats(partial(resolve(loss), outputs), t)
     except TypeError as error:
         if "'list'" not in str(error):
             raise

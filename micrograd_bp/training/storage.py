@@ -94,11 +94,9 @@ def _checksum(metadata: dict[str, str], tensors: Tensors) -> str:
 
 
 def _with(model: Module | Tensors, kept: dict[str, Any]) -> Module | Tensors:
-    if isinstance(model, Module):
-        restore(model, kept)
-    elif kept:
-        model = SavedState(model)
-        model.attributes = kept
+    if not isinstance(model, Module):
+        return SavedState.of(model, kept)
+    restore(model, kept)
     return model
 
 

@@ -192,7 +192,7 @@ class Derivative:
             raise TypeError(f"argnums is {self.argnums}, but {len(args)} were given by position")
         if not self.single and len({k % len(args) for k in self.argnums}) < len(self.argnums):
             raise ValueError(f"argnums names an argument twice: {self.argnums}")
-        rest, blocks, trees, half = list(args), list[Any](), list[Tree](), len(args) // 2
+        rest, given, trees, half = list(args), list[Any](), list[Tree](), len(args) // 2
         for k in self.argnums:
             if self.job == "jvp" and k >= half:  # a tangent has its primal's nest
                 leaves, tree = like(trees[k - half], args[k]), trees[k - half]
@@ -200,10 +200,15 @@ class Derivative:
                 leaves, tree = split(args[k], is_row)
                 if not leaves and not isinstance(args[k], dict):
                     raise TypeError(f"x must hold one real number or more, got {args[k]!r}")
-            blocks += map(as_block, leaves)
+            given += leaves
             trees.append(tree)
             rest[k] = None
-        return Point(blocks, tuple(trees), tuple(rest), kwargs)
+        point = Point(list(map(as_block, given)), tuple(trees), tuple(rest), kwargs)
+        for x in given:
+            if type(x) is not np.ndarray and hasattr(x, "iloc"):
+                floats.check_labels(*self._on_copies(point), self._primals(point), given)
+                break
+        return point
 
     def run(self, point: Point, nested: bool) -> Outcome:
         outcome, trace = self._run(point, nested), recorder()
@@ -229,7 +234,8 @@ class Derivative:
         context.run(building_graph.set, nested)
         context.run(leaf_rule.set, leaves)
         context.run(order.set, order.get() + (self.job != "evaluate"))
-        outputs, tree, aux = self._results(context.run(self.__wrapped__, *args, **point.kwargs))
+        result = context.run(self.__wrapped__, *args, **point.kwargs)
+        outputs, tree, aux = context.run(self._results, result)  # a constant becomes its own leaf
         return Outcome(wrt, tangents, outputs, tree, aux, leaves, [])
 
     def _primals(self, point: Point) -> list[Any]:
@@ -261,6 +267,10 @@ class Derivative:
 
     def check_on_floats(self, point: Point, found: Any, notes: Leaves, jit: Any = None) -> None:
         """With `jit`, the function is too large to run on Values, and is compiled for that."""
+        floats.check(*self._on_copies(point, jit), self._primals(point), found, notes)
+
+    def _on_copies(self, point: Point, jit: Any = None) -> tuple[list[Any], floats.Run]:
+        """All that the user gave, and a way to run the function on a copy of that."""
         inner = self
         while type(inner.__wrapped__) is Derivative:
             inner = inner.__wrapped__
@@ -284,8 +294,7 @@ class Derivative:
             answer = jit and function.on_floats(plain, at, check=False)
             return flat(answer[1] if answer else plain._run(at, False).outputs)
 
-        roots = [fn, *point.rest, *point.kwargs.values(), *kinds_of(point.trees)]
-        floats.check(roots, run, self._primals(point), found, notes)
+        return [fn, *point.rest, *point.kwargs.values(), *kinds_of(point.trees)], run
 
     def goes_forward(self, outcome: Outcome) -> bool:
         """One sweep serves one input, or one output, so the fewer decide."""

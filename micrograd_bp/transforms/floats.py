@@ -58,6 +58,10 @@ _BOOL = (
     "A comparison of Values gives Python's bool, and one of an array's entries NumPy's, whose ~ "
     "and + differ. Write `not c`, `c or d` or int(c), or compare the whole array"
 )
+_LABELS = (
+    "x is a pandas object, which the function gets as a plain array, and on that it gives another "
+    "result. Pass x.to_numpy() in the order that the function needs, or x.to_dict()"
+)
 _MATRIX = "np.matrix has a * of its own. Use plain arrays, as from np.asarray, with @"
 _CACHE = (
     "the function reuses what it kept from an earlier call at the same x, and no gradient passes "
@@ -125,6 +129,24 @@ def check(
     _doubts[key] = Doubt.NONE if doubt is Doubt.ONCE else doubt
 
 
+def check_labels(roots: list[Any], run: Run, blocks: list[Any], given: list[Any]) -> None:
+    """Raises TypeError if the function needs x to be pandas, as `given`, and not bare `blocks`."""
+
+    def with_labels(copy: Copy, blocks: list[Array], way: str) -> Array:
+        pairs = zip(given, blocks, strict=False)
+        labelled = [type(x)(y, *x.axes) if hasattr(x, "iloc") else y for x, y in pairs]
+        return run(copy, labelled if way == "pandas" else blocks, "floats")
+
+    comparison, numbers = (
+        _Comparison(Reach(*roots), with_labels, False),
+        list(map(numbers_of, blocks)),
+    )
+    for at in (numbers, _moved(numbers, 1e-3)):
+        expected, actual = (Context().run(comparison.results, at, x) for x in ("pandas", "floats"))
+        if expected is not None and (actual is None or not _agree(expected, actual, 0.0)):
+            raise TypeError(describe(defined_at(roots[0]), _LABELS))
+
+
 def _key(roots: list[Any]) -> tuple[Any, ...]:
     """The user's functions that lie nearest, and the types of what those hold.
 
@@ -170,7 +192,7 @@ class _Comparison:
     def make(self, blocks: list[Array], found: Array | None, is_first: bool) -> None:
         if any(node.shared and not node.source for node in self.reach.of(nodes.Opaque)):
             return
-        expected = self._results(blocks, "floats")
+        expected = self.results(blocks, "floats")
         if expected is None:  # it was written for Values
             return
         if found is None or not _agree(expected, found, 0.0):
@@ -178,7 +200,7 @@ class _Comparison:
         # Two ways can meet in value, as 2 x and 3 x do at 0.
         if is_first and doubt_of(self.reach):
             beside = _moved(blocks, 1e-3)
-            self._compare(beside, self._results(beside, "floats"))
+            self._compare(beside, self.results(beside, "floats"))
 
     def refuse_a_cache(self, blocks: list[Array]) -> None:
         """What a function has kept from an equal x does not depend on this one."""
@@ -188,11 +210,11 @@ class _Comparison:
             self.run(copy, beside, "floats" if is_for_floats else "values")
             return self.run(copy, blocks, "slopes") if copy.changes() else None
 
-        is_for_floats = self._results(beside, "floats") is not None
+        is_for_floats = self.results(beside, "floats") is not None
         fresh = None
         with suppress(Exception), np.errstate(all="ignore"):
             fresh = harmlessly(self.reach, after_another_point, self.substitutes)
-        usual = None if fresh is None else self._results(blocks, "slopes")
+        usual = None if fresh is None else self.results(blocks, "slopes")
         if fresh is not None and usual is not None and usual.shape == fresh.shape:
             (values, slopes), (fresh_values, fresh_slopes) = np.split(usual, 2), np.split(fresh, 2)
             if _agree(values, fresh_values, 0.0) and not _agree(slopes, fresh_slopes, 0.0):
@@ -200,11 +222,11 @@ class _Comparison:
 
     def _compare(self, blocks: list[Array], expected: Array | None) -> None:
         """Both runs start from equal copies, so they see the same state and the same draws."""
-        actual = None if expected is None else self._results(blocks, "values")
+        actual = None if expected is None else self.results(blocks, "values")
         if expected is None or actual is None or _agree(expected, actual, 0.0):
             return
         # Rounding differs, and the function may amplify it.
-        near, far = (self._results(_moved(blocks, k * _NUDGE), "floats") for k in (1, 2))
+        near, far = (self.results(_moved(blocks, k * _NUDGE), "floats") for k in (1, 2))
         spread: Any = 0.0
         if near is not None and far is not None and near.shape == far.shape == expected.shape:
             with np.errstate(all="ignore"):
@@ -212,7 +234,7 @@ class _Comparison:
         if not _agree(expected, actual, spread):
             raise TypeError(self._cause(blocks, expected, actual))
 
-    def _results(self, blocks: list[Array], way: str) -> Array | None:
+    def results(self, blocks: list[Array], way: str) -> Array | None:
         with suppress(Exception), np.errstate(all="ignore"):
             copies = [x.copy() for x in blocks]
             return harmlessly(self.reach, lambda w: self.run(w, copies, way), self.substitutes)
@@ -251,7 +273,7 @@ class _Comparison:
         debugger = sys.gettrace()
         try:
             sys.settrace(note)
-            self._results(blocks, way)
+            self.results(blocks, way)
         finally:
             sys.settrace(debugger)
         return caught
@@ -259,9 +281,10 @@ class _Comparison:
 
 def _moved(blocks: list[Array], step: float) -> list[Array]:
     """Each entry moves by its own amount, so that differences move too."""
+    sizes = (np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0) for x in blocks)
     return [
-        x + step * (np.abs(x) + (x == 0)) * (1 + np.arange(x.size).reshape(x.shape) * 0.618 % 1)
-        for x in blocks
+        x + step * size * (1 + np.arange(x.size).reshape(x.shape) * 0.618 % 1)
+        for x, size in zip(blocks, sizes, strict=True)
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._support import columns
 from .._support.hooks import Long, recorder
 from .._support.scalars import count
 from .._support.user_lines import defined_at, describe, user_line
@@ -38,6 +39,8 @@ class _Mapped:
         each = axes if isinstance(axes, (tuple, list)) else [axes] * len(args)
         if len(each) != len(args):
             raise _fault(f"vmap's in_axes has {len(each)} entries, for {len(args)} arguments")
+        if each and each[0] == 0 and hasattr(args[0], "columns"):
+            columns.refuse_another_order(fn, args[0])
         whole = [each, dict.fromkeys(kwargs, 0)], [args, kwargs]
         parts = _with_axes(*whole)
         mapped = [(split(x, is_table), axis) for x, axis in parts if axis is not None]

@@ -240,3 +240,28 @@ def test_a_model_that_cannot_keep_names_is_refused_them():
         fitted(Slotted(), params=net.parameters())
     fitted(Slotted(), *map(pd.DataFrame, PLAIN), params=net.parameters())
     assert_array_equal(net.get_vector(), fitted(network()).get_vector())
+
+
+def test_names_go_with_a_state_dict():
+    model, twin = fitted(network()), network()
+    twin.load_state_dict(pickle.loads(pickle.dumps(model.state_dict())))
+    assert_array_equal(bp.predict(twin, flipped(X)), bp.predict(model, X))
+
+
+def test_what_goes_by_position_refuses_another_order():
+    model = fitted(network())
+    assert_equal(bp.evaluate(model)(first(X)), bp.predict(model, X, jit=False)[0])
+    assert bp.vmap(model)(X)[1][0].data == model(first(X))[1].data
+    with pytest.raises(ValueError, match="not in the order"):
+        bp.vmap(model)(flipped(X))
+    with pytest.raises(TypeError, match="x is a pandas object"):
+        bp.jacobian(model)(first(flipped(X)))
+
+
+def test_a_file_keeps_constant_series_and_frames(tmp_path):
+    model = network()
+    model.mean, model.table = X.mean().rename("mean"), X.assign(n=range(40), on=X.a > 0)
+    bp.save(model, tmp_path / "model")
+    loaded = bp.load(tmp_path / "model")
+    pd.testing.assert_series_equal(loaded.mean, model.mean, check_exact=True)
+    pd.testing.assert_frame_equal(loaded.table, model.table, check_exact=True)

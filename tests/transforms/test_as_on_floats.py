@@ -176,6 +176,39 @@ def test_a_cache_of_the_last_point_is_refused():
         bp.grad(loss)(p)
 
 
+@compiled
+def test_a_constant_branch_gives_floats(wrap):
+    relu, hinge = wrap(lambda x: x if x > 0 else 0.0), wrap(lambda w: [max(0, 1 - w[0]), 2])
+    assert [(type(y), y) for y in bp.value_and_grad(relu)(-1.0)] == [(float, 0)] * 2
+    assert bp.jacobian(hinge)([3.0]).dtype == float
+
+
+@compiled
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda p: (p * Y[::-1]).sum(),
+        lambda p: p.std(),
+        lambda p: ((p[1:] - p[:-1]) ** 2).sum(),
+        lambda p: p.iloc[0],
+    ],
+)
+def test_x_may_be_pandas_only_if_its_labels_do_not_matter(wrap, fn):
+    assert_allclose(bp.grad(wrap(lambda p: (p * p).sum()))(Y), 2 * Y)
+    for x in (Y, 0 * Y):
+        with pytest.raises(TypeError, match="x is a pandas object"):
+            bp.grad(wrap(fn))(x)
+
+
+@compiled
+def test_a_frame_of_nullable_dtypes(wrap):
+    df = pd.DataFrame({"x": [1.5, 2, 3], "y": [1.5, 2, 5]}).convert_dtypes()
+    slope = bp.grad(wrap(lambda p: ((df.y - p[0] * df.x - p[1]) ** 2).sum()))
+    assert slope([1.0, 2]).tolist() == [14, 8]
+    df.loc[2, "y"] = 4
+    assert slope([1.0, 2]).tolist() == [20, 10]
+
+
 def test_pandas_own_refusal_names_its_method():
     with pytest.raises(TypeError, match="std of pandas does not take Values"):
         bp.grad(lambda a: (Y.to_frame() @ a).std())(np.ones(1))
@@ -288,3 +321,21 @@ def test_a_compiled_derivative_that_cannot_be_made_again_says_so():
     scale[0] = 2.0
     with pytest.raises(RuntimeError, match="Pass x as a Value"):
         slope.backward()
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_rows_cells_stand_for_floats(jit):
+    class Signed(bp.Module):
+        def __init__(self):
+            self.w = V(2.0)
+
+        def __call__(self, x):
+            return self.w * x[0] if x[0] - x[1] else -self.w
+
+    def loss(y, t):
+        return y[0] if t[0] else 3 * y[0]
+
+    model, X = Signed(), np.tile([[1.0, 0], [1, 1]], (20, 1))
+    assert bp.predict(model, X, jit=jit).tolist() == [model(row).data for row in X]
+    value, slope = bp.objective(model, X, X[:, 1], loss=loss, jit=jit)([2.0])
+    assert (value, slope.item()) == (2, 1)
