@@ -423,9 +423,8 @@ def test_a_frame_that_loads_while_hidden(page):
     page.evaluate("document.querySelector('div').hidden = false")
     look = "[document.querySelector('.graph').style.transform, n0.outerHTML]"
     _, plain, late = page.frames
-    late.wait_for_function(
-        f"seen => String({look}) === String(seen)", arg=plain.evaluate(look), timeout=5000
-    )
+    plain.wait_for_function(f"{look}[0]")  # on a busy machine, it may not be laid out yet
+    late.wait_for_function(f"seen => String({look}) === String(seen)", arg=plain.evaluate(look))
 
 
 def test_a_big_graph_is_refused(tmp_path):
