@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ._support import columns, strays
 from ._support.borrowing import exclusively
-from ._support.hooks import recorder
+from ._support.hooks import is_argument, recorder
 from ._support.members import members
 from .engine import Value
 
@@ -197,7 +197,7 @@ def find_parameters(item: Any, seen: dict[int, Any], rest: list[Any]) -> Iterato
         if isinstance(child, Value):
             if child._inputs:
                 rest.append(child)
-            else:
+            elif not is_argument(child):
                 yield child
         elif not isinstance(child, (int, float, str)) and id(child) not in seen:
             seen[id(child)] = child
@@ -211,7 +211,7 @@ def _shape(item: Any, above: set[int]) -> tuple[int, ...] | None:
     """The shape of a rectangular block of parameters, or None for anything else."""
     entries = _plain(item)
     if isinstance(entries, Value):
-        return None if entries._inputs else ()
+        return None if entries._inputs or is_argument(entries) else ()
     if not isinstance(entries, (list, tuple)) or id(item) in above:
         return None
     above = above | {id(item)}

@@ -69,6 +69,11 @@ def note_comparison(a: float, b: Any, frame: FrameType | None = None) -> None:
 ARGUMENT = Op("argument")  # the rule of a leaf that stands for a float
 
 
+def is_argument(node: Any) -> bool:
+    """Such as a row's cell, which a model may keep. It is no parameter, even when unpickled."""
+    return bool(node._rule.symbol == ARGUMENT.symbol)
+
+
 def stands_for_float(node: Any) -> bool:
     """Within a derivative, all Values do but the bare leaves, such as a model's weights."""
     return building_graph.get() is not None and bool(node._rule.symbol)

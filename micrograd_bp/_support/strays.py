@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from .hooks import is_argument
 from .members import members
 from .shims import Node
 from .user_lines import is_library
@@ -39,7 +40,7 @@ def _only_leaf(node: Node) -> Node | None:
         if len(operands) != 1:
             return None
         (node,) = operands
-    return node
+    return None if is_argument(node) else node
 
 
 def _leaves_within(root: Any, seen: set[int]) -> Iterator[Node]:
@@ -47,7 +48,7 @@ def _leaves_within(root: Any, seen: set[int]) -> Iterator[Node]:
     for item in found:  # which grows meanwhile, and keeps each id in use
         for child in _contents(item):
             if isinstance(child, Node):
-                yield from () if child._inputs else (child,)
+                yield from () if child._inputs or is_argument(child) else (child,)
             elif not isinstance(child, (int, float, str)) and id(child) not in seen:
                 seen.add(id(child))
                 found.append(child)

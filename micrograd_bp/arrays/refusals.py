@@ -50,7 +50,8 @@ def unsupported(name: str) -> TypeError:
 def float_buffer(name: str) -> TypeError:
     return TypeError(
         f"np.{name} cannot put Values in an array of numbers. Write a = a + b for a += b, or "
-        "make a buffer that holds Values: bp.array(np.zeros(n))"
+        "make a buffer that holds Values: bp.array(np.zeros(n)). For a derivative in floats, "
+        "write bp.evaluate(bp.grad(f))"
     )
 
 

@@ -14,7 +14,7 @@ from .._support import columns
 from .._support.borrowing import exclusively
 from .._support.tables import Array
 from ..losses import Loss
-from . import problem
+from . import on_floats, problem
 from .rows import Mode, Rows
 
 FEW_ROWS = 32  # which run eagerly in about the time of one trace
@@ -24,6 +24,7 @@ FEW_ROWS = 32  # which run eagerly in about the time of one trace
 def predict(model: Any, X: ArrayLike, *, jit: bool = True) -> Array:
     """The model's outputs for the rows of X: shaped (rows, outputs), or (rows,) for one output."""
     X = problem.inputs(model, X)
+    on_floats.check(model, X)
     mode = Mode(jit and len(X) > FEW_ROWS)
     rows = Rows(partial(problem.row_outputs, model), [], X, X[:, :0], mode)
     table = rows.outputs(np.empty(0))
@@ -39,6 +40,7 @@ def objective(
     It suits SciPy's `minimize(..., jac=True)`, and leaves the model's weights as they are.
     """
     rows, targets = problem.samples(model, X, Y, loss)
+    on_floats.check(model, rows, loss, targets)
     function = _Objective(model, rows, targets, loss, jit)
     problem.refuse_stale_values(model, loss, rows[0], targets[0])
     columns.learn(model, columns.to_learn(model, X, Y, len(rows)))

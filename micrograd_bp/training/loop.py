@@ -15,7 +15,7 @@ from .._support import columns
 from .._support.borrowing import showing
 from .._support.scalars import count
 from ..losses import Loss
-from . import problem
+from . import on_floats, problem
 from .descent import Descent, parameters
 from .history import History
 from .progress import with_progress
@@ -68,6 +68,7 @@ def train(
         Mode(jit),
     )
     rows = Rows(fn, params, *problem.samples(model, X, Y, loss), mode)
+    on_floats.check(model, rows.X, loss, rows.Y)
     problem.check_dependence(model, fn, params, rows.X[0], rows.Y[0])
     problem.refuse_stale_values(model, loss, rows.X[0], rows.Y[0])
     size = len(rows.X)

@@ -44,7 +44,10 @@ def row_outputs(model: Any, x: list[Value], t: list[Value]) -> list[Value]:
 
 
 def row_loss(model: Any, loss: Loss, x: list[Value], t: list[Value]) -> list[Value]:
-    outputs = outputs_of(model, x)
+    return [loss_of(loss, outputs_of(model, x), t)]
+
+
+def loss_of(loss: Loss, outputs: list[Value], t: list[Value]) -> Value:
     try:
         result = _as_floats(partial(resolve(loss), outputs), t)
     except TypeError as error:
@@ -54,7 +57,7 @@ def row_loss(model: Any, loss: Loss, x: list[Value], t: list[Value]) -> list[Val
         raise TypeError(f"{error}; {advice}") from error
     if not isinstance(result, Value):
         raise TypeError(f"a loss must return one Value, got {type(result).__name__}")
-    return [result]
+    return result
 
 
 def inputs(model: Any, X: Any) -> Array:
@@ -79,7 +82,7 @@ def samples(model: Any, X: Any, Y: Any, loss: Loss) -> tuple[Array, Array]:
 @no_collection
 def refuse_stale_values(model: Any, loss: Loss, x: Array, t: Array) -> None:
     """Catch a Value that is computed once and used by every call: no step would change it."""
-    if name_of(loss) and _is_plain(model):  # a large network would pay two eager rows for nothing
+    if name_of(loss) and is_plain(model):  # a large network would pay two eager rows for nothing
         return
     fn = partial(row_loss, model, loss)
     cells = [[Value(cell) for cell in row.tolist()] for row in (x, t, x, t)]
@@ -98,7 +101,7 @@ def refuse_stale_values(model: Any, loss: Loss, x: Array, t: Array) -> None:
         )
 
 
-def _is_plain(model: Any) -> bool:
+def is_plain(model: Any) -> bool:
     """Whether it is an MLP that runs only the library's code, on leaves."""
     return type(model) is MLP and all(
         type(layer) is Layer

@@ -282,7 +282,10 @@ class Derivative:
             args = self._arguments(Point([], trees, rest, named), list(map(bare, blocks)))
             if way == "floats":
                 result = copied(fn)(*args, **named)
-                return flat(split(result[0] if inner.has_aux else result)[0])
+                parts = split(result[0] if inner.has_aux else result)[0]
+                if any(map(np.iscomplexobj, parts)):  # as (-1.0) ** 0.5 is, and NaN in NumPy
+                    raise TypeError
+                return flat(parts)
             function = jit(copied(fn)) if jit else copied(fn)
             plain = Derivative(function, "evaluate", self.argnums[: len(args)], inner.has_aux)
             at = plain._point(tuple(args), named)

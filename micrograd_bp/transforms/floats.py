@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy as copying
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
 from enum import IntEnum
@@ -67,10 +67,11 @@ _CACHE = (
     "the function reuses what it kept from an earlier call at the same x, and no gradient passes "
     "through that. Leave that cache out: bp.value_and_grad shares the work as it is"
 )
-_OTHER = (
-    "A set or a dict finds a Value by its identity, and a Value gives inf or NaN where a float "
-    "raises. Compare with == or <, as in `x in (0, 1)`"
+BY_IDENTITY = (
+    "A set or a dict finds a Value by its identity. Compare with ==, as in `x in (0, 1)`, or look "
+    "up with bp.take"
 )
+_OTHER = "A Value gives inf or NaN where a float raises, or becomes complex. Test the operand first"
 
 
 class Doubt(IntEnum):
@@ -108,7 +109,7 @@ def _tests_types(reach: Reach) -> bool:
 
 def check(
     roots: list[Any], run: Run, blocks: list[Any], found: list[Any] | None, notes: Leaves
-) -> None:
+) -> Doubt:
     """Raises TypeError unless the Values' results are the floats'. `roots[0]` is the function.
 
     `found` has those results, if they are at hand, and `notes` what their run has met.
@@ -127,6 +128,14 @@ def check(
     if len(_doubts) > _MOST_KEPT:
         _doubts.clear()
     _doubts[key] = Doubt.NONE if doubt is Doubt.ONCE else doubt
+    return doubt
+
+
+def check_each(roots: list[Any], run: Run, points: Iterable[list[Array]]) -> None:
+    """The same at many points, whatever the doubt."""
+    comparison = _Comparison(Reach(*roots), run, False)
+    for blocks in points:
+        Context().run(comparison.make, blocks, None, False)
 
 
 def check_labels(roots: list[Any], run: Run, blocks: list[Any], given: list[Any]) -> None:
@@ -254,7 +263,9 @@ class _Comparison:
         causes = {
             _MATRIX: matrices or reach.names & _MATRICES,
             _MISSING: np.isnan([*expected, *actual]).any() or "pandas" in reach.packages,
+            _OTHER: not np.isfinite(actual).all(),
             _BOOL: self.keeps_a_bool,
+            BY_IDENTITY: may_hash(reach),
             _TYPE: _tests_types(reach),
         }
         cause = " Or: ".join(f"{text}." for text, fits in causes.items() if fits) or _OTHER

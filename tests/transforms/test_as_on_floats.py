@@ -1,6 +1,7 @@
 """Within grad and its kin, a function written for floats does as on floats, or is refused."""
 
 import contextlib
+import copy
 import math
 import numbers
 
@@ -339,3 +340,56 @@ def test_a_rows_cells_stand_for_floats(jit):
     assert bp.predict(model, X, jit=jit).tolist() == [model(row).data for row in X]
     value, slope = bp.objective(model, X, X[:, 1], loss=loss, jit=jit)([2.0])
     assert (value, slope.item()) == (2, 1)
+
+
+W, DAYS = V(0.5), np.c_[np.linspace(1, 2, 70), np.arange(70) % 7]
+SIZES = dict.fromkeys(range(7), 2.0)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize(
+    ("term", "words"),
+    [
+        (lambda u: u in {5, 6}, "A set or a dict"),
+        (lambda u: {6: 2.0}.get(abs(u), 1.0), "A set or a dict"),
+        (lambda u: SIZES[u], "A set or a dict"),
+        (lambda u: helper(u + 1), "isinstance"),
+        (swallowing, "`except` hides"),
+    ],
+)
+def test_a_model_or_a_loss_that_would_leave_the_floats_way_is_refused(term, words, jit):
+    with pytest.raises(TypeError, match=words):
+        bp.predict(lambda x: W * term(x[1]), DAYS, jit=jit)
+    model = bp.MLP(2, [1], seed=0)
+    options = {"loss": lambda y, t: y[0] * term(t[0]), "jit": jit}
+    with pytest.raises(TypeError, match=words):
+        bp.objective(model, DAYS, DAYS[:, 1], **options)
+    with pytest.raises(TypeError, match=words):
+        bp.train(model, DAYS, DAYS[:, 1], bp.SGD(model.parameters(), 0.1), **options)
+
+
+def test_a_model_may_keep_values_in_a_set():
+    found = bp.predict(lambda x: W * len({x[0], x[0]}) * x[1], DAYS)
+    assert_allclose(found, DAYS[:, 1] / 2)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_cells_that_a_model_keeps_are_no_parameters(jit):
+    class Caching(bp.Module):
+        def __init__(self):
+            self.w = V(0.5)
+
+        def __call__(self, x):
+            self.x, self.doubled = x, 2 * x[0]
+            return self.w * x[0]
+
+    model = Caching()
+    bp.train(model, DAYS, DAYS[:, 0], bp.SGD(model.parameters(), 0.1), jit=jit)
+    for each in (model, copy.deepcopy(model)):
+        assert list(each.state_dict()) == ["w"] and len(each.parameters()) == 1
+
+
+@compiled
+def test_a_power_that_would_be_complex_is_nan(wrap):
+    slopes = [bp.grad(wrap(lambda x: x**1.5))(x) for x in (-1.0, 0.0, 1.0)]
+    assert_allclose(slopes, [np.nan, 0, 1.5])
