@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..engine import Value
+from . import code
 
 _BY_IDENTITY = (FunctionType, type, ModuleType, Value, weakref.ref, np.ufunc, logging.Logger)
 _SHORT = 65_536  # bytes, up to which making a copy to compare is quicker than making a view
@@ -69,6 +70,15 @@ def attached(item: Any) -> dict[str, Any]:
     return {name: x for name, x in getattr(item, "__dict__", {}).items() if name[:1] != "_"}
 
 
+def _without_cache(state: Any) -> Any:
+    """pandas pickles what its arrays and dtypes have worked out at their first use."""
+    if type(state) is tuple:
+        return tuple(y for x in state if (y := _without_cache(x)) is not None or x is None)
+    if type(state) is dict:
+        return {name: x for name, x in state.items() if name != "_cache"} or None
+    return state
+
+
 class Fingerprint(pickle.Pickler):
     """An object's pickle, which leaves out its caches. It raises if there can be none.
 
@@ -84,6 +94,9 @@ class Fingerprint(pickle.Pickler):
         super().__init__(file, 5, buffer_callback=buffers.append)
         self._item, self._is_apart, self._kinds = item, is_apart, _BY_IDENTITY + generator_types()
         self.apart, self.results, self._gradients = list[Any](), list[Value](), list[Any]()
+        # A label such as patsy's `design_info` is searched like any object, and needs no pickle.
+        labels = attached(item).values() if hasattr(type(item), "ndim") else ()
+        self._labels = {id(x) for x in labels if not code.is_trusted(code.home(type(x)))}
         self.dump([item, attached(item), self._gradients])
         self.text, self.buffers = file.getvalue(), [buffer.raw() for buffer in buffers]
         self.clear_memo()
@@ -98,15 +111,23 @@ class Fingerprint(pickle.Pickler):
             self.results.append(item)
             return id, ()
         if item is not self._item and (
-            issubclass(kind, self._kinds) or self._is_apart(kind) or is_output(item)
+            issubclass(kind, self._kinds)
+            or self._is_apart(kind)
+            or is_output(item)
+            or id(item) in self._labels
         ):
             self.apart.append(item)
             return id, (id(item),)
         if hasattr(kind, "is_leaf") and hasattr(kind, "grad") and item.is_leaf:
             self._gradients.append(item.grad)  # which PyTorch does not pickle
-        if kind.__module__.startswith("pandas.") and "_cache" in getattr(item, "__dict__", ()):
+        if kind.__module__.startswith("pandas.") and hasattr(item, "__dict__"):
             match item.__reduce_ex__(5):
-                case (make, arguments, dict(state), *rest):
-                    state = {name: x for name, x in state.items() if name != "_cache"}
-                    return make, arguments, state or None, *rest
+                case (make, arguments, state, *rest):
+                    return make, arguments, _without_cache(state), *rest
+        if (
+            issubclass(kind, np.ndarray)
+            and hasattr(item, "__dict__")
+            and not code.is_trusted(code.home(kind))
+        ):
+            return id, (kind, np.asarray(item), vars(item))  # patsy's refuses to be pickled
         return NotImplemented

@@ -13,6 +13,7 @@ import time
 import mpmath
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 from tqdm import tqdm
 
@@ -199,6 +200,49 @@ def test_a_frame_may_hold_a_scratch_column():
     assert [f(1.0), f(2.0)] == [-18, 10]
     df["y"] = 0.0
     assert f(1.0) == 28
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.date_range("2020", periods=3),
+        pd.date_range("2020", periods=3, tz="UTC"),
+        pd.period_range("2020", periods=3, freq="M"),
+        pd.to_timedelta([1, 2, 3], "D"),
+        pd.interval_range(0, 3),
+        pd.array([1, None, 3]),
+        pd.array([True, None, False]),
+        pd.Categorical(list("aba")),
+        pd.arrays.SparseArray([0, 1, 0]),
+        list("abc"),
+    ],
+    ids=lambda column: str(getattr(column, "dtype", "text")),
+)
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda df: df[df.x > 0].x.sum(),
+        lambda df: sum(row.x for _, row in df.iterrows()),
+        lambda df: df.sort_values("other").x.sum(),
+        lambda df: sum(part.x.sum() for _, part in df.groupby("x")),
+    ],
+)
+def test_what_pandas_caches_is_no_change(column, total):
+    df = pd.DataFrame({"x": [1.0, 2, 3], "other": column})
+    holding, taking = bp.jit(lambda a: a * total(df)), bp.jit(lambda a, df: a * total(df))
+    for expected in (6, 7):
+        assert [bp.grad(holding)(1.0), bp.grad(taking)(1.0, df)] * 2 == [expected] * 4
+        df.loc[0, "x"] = 2
+    assert len(holding.traces) == 2
+
+
+@pytest.mark.parametrize("kind", ["matrix", "dataframe"])
+def test_a_design_matrix(kind):
+    X = patsy.dmatrix("x", {"x": [1.0, 2, 3]}, return_type=kind)
+    f = bp.grad(bp.jit(lambda b: np.sum(X @ b)))
+    assert f(np.ones(2)).tolist() == [3, 6]
+    getattr(X, "iloc", X)[0, 1] = 2
+    assert f(np.ones(2)).tolist() == [3, 7]
 
 
 def test_a_recursive_cache():
