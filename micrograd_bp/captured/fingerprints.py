@@ -10,7 +10,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from operator import is_
-from types import FunctionType, ModuleType
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ import numpy as np
 from ..engine import Value
 from . import code
 
+_BY_IDENTITY: tuple[type, ...]
 _BY_IDENTITY = (FunctionType, type, ModuleType, Value, weakref.ref, np.ufunc, logging.Logger)
+_BY_IDENTITY += (MappingProxyType,)
 _SHORT = 65_536  # bytes, up to which making a copy to compare is quicker than making a view
 
 
