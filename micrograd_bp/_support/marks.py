@@ -52,9 +52,14 @@ class Marks:
     def terms(self, node: Any) -> Iterator[tuple[Node | float, float]]:
         """Each operand, with what it gains from `node`."""
         upstream, slopes = node.grad, node._rule.partials(*node._numbers)
+        one_sided = node._rule.name == "power" and node._numbers[1] % 1 != 0
         for k, (child, local) in enumerate(zip(node._inputs, slopes, strict=False)):
-            in_doubt = isinstance(child, Node) and upstream * local != chain(upstream, local) == 0
-            if in_doubt and (kind := self.kind(node, k, local)) >= DOUBLE:
+            in_doubt = upstream * local != chain(upstream, local) == 0 or (one_sided and not local)
+            if (
+                isinstance(child, Node)
+                and in_doubt
+                and (kind := self.kind(node, k, local)) >= DOUBLE
+            ):
                 yield child, term(upstream, local, term_back(self.of(node), kind))
             else:
                 yield child, chain(upstream, local)

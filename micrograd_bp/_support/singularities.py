@@ -10,19 +10,20 @@ Kinds and marks are ops of the table, so one text serves floats, Values and comp
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import inf
+from math import inf, nan
 from typing import Any
 
 from ..ops import OPS, absolute, chain, define, eq, le, lt, where
 from . import extra_ops  # noqa: F401  (`kinds` calls its ops)
 from .user_ops import CALLBACKS
 
-# A slope of 0 is CUT, EVEN, DOUBLE or ODD. An infinite one is ROOT or POLE.
+# A slope of 0 is CUT, EVEN, DOUBLE, ODD or ONE_SIDED. An infinite one is ROOT or POLE.
 CUT = 0.0  # the result does not depend on this operand: a choice, or a factor of 0
 REGULAR = 1.0  # also a slope that only overflowed
 EVEN = 2.0  # as of d² at 0: whatever is made of it has the slope 0 or a corner, by symmetry
 DOUBLE = 3.0  # as of a × b where both are 0: it outweighs one square root, and nothing steeper
-ODD = 4.0  # as of x ** 1.5: it outweighs nothing
+ODD = 4.0  # as of a user's op: it outweighs nothing
+ONE_SIDED = 4.5  # as of x ** 1.5: nor does a square above it, which has no other side
 ROOT = 5.0  # no steeper than a square root
 POLE = 6.0
 
@@ -30,7 +31,9 @@ POLE = 6.0
 _STEP = 2.0**250
 LIVE, _ROOTED, STEEP = 1.0, _STEP, _STEP**2  # backward: after no root, after one, after more
 _FLAT, MOVING, _CORNER = 1.0, _STEP, _STEP**2  # forward: after DOUBLE, at first, after its root
+_SQUARED = _STEP**0.5  # backward: after one root, and a square that outweighs it
 STRICT = _STEP**3  # 0 × inf is NaN
+_LOST = _STEP**4  # and so is 0 × 0, since a square above has hidden an inf
 
 _ROOTS = {"sqrt", "length", "arcsin", "arccos", "arccosh"}
 _POLES = {"log", "log1p", "log2", "log10", "cbrt", "arctanh", "arctan2", "inverse"}
@@ -78,7 +81,8 @@ def kinds(
     if name == "power":
         a, b, _ = xs
         half = op("mul", 0.5, b)
-        uneven = op("where", op("le", 2.0, b), DOUBLE, op("where", a, EVEN, ODD))
+        fraction = op("where", a, EVEN, ONE_SIDED)
+        uneven = op("where", op("eq", b, op("rint", b)), DOUBLE, fraction)
         flat = op("where", op("eq", half, op("rint", half)), EVEN, uneven)
         steep = op("where", op("le", 0.5, b), ROOT, POLE)
         return op("where", b, flat, other_factor(1, op("sub", a, 1.0))), op(
@@ -97,22 +101,28 @@ def on_floats(name: str, *xs: float) -> float:
 
 def _rank(mark: float) -> float:
     high = where(le(STRICT, mark), STRICT, STEEP)
-    return where(le(STEEP, mark), high, where(le(_STEP, mark), _STEP, lt(0.0, mark)))
+    low = where(le(_SQUARED, mark), _SQUARED, lt(0.0, mark))
+    return where(le(STEEP, mark), high, where(le(_STEP, mark), _STEP, low))
+
+
+def _is_lost(mark: float, kind: float) -> float:
+    return eq(kind, ONE_SIDED) * le(_SQUARED, mark)
 
 
 def _mark_back(mark: float, kind: float) -> float:
     """An operand's mark, from its result's."""
     mark = rank(mark)
-    squared = where(eq(mark, _ROOTED), LIVE, mark)
-    steeper = where(eq(kind, ROOT) * eq(mark, LIVE), _ROOTED, STEEP)
-    passed = where(le(ROOT, kind), steeper, where(eq(kind, EVEN) + eq(kind, DOUBLE), squared, mark))
+    squared = where(eq(mark, _ROOTED), _SQUARED, mark)
+    steeper = where(eq(kind, ROOT) * lt(mark, _ROOTED), _ROOTED, STEEP)
+    is_steep = le(ROOT, kind) + _is_lost(mark, kind)
+    passed = where(is_steep, steeper, where(eq(kind, EVEN) + eq(kind, DOUBLE), squared, mark))
     return where(mark * kind, passed, 0.0)
 
 
 def _term_back(mark: float, kind: float) -> float:
     """The mark for the `term` of a gradient, from that of the result."""
     unknown = le(ODD, kind) + eq(kind, DOUBLE) * le(STEEP, mark)
-    return where(mark, where(unknown, STRICT, LIVE), 0.0)
+    return where(mark, where(_is_lost(mark, kind), _LOST, where(unknown, STRICT, LIVE)), 0.0)
 
 
 def _mark_forward(mark: float, kind: float) -> float:
@@ -120,7 +130,8 @@ def _mark_forward(mark: float, kind: float) -> float:
     mark = rank(mark)
     flat = where(eq(kind, DOUBLE) + eq(mark, _CORNER), _FLAT, 0.0)
     steeper = where(eq(kind, ROOT) * eq(mark, _FLAT), _CORNER, STRICT)
-    passed = where(le(ROOT, kind), steeper, where(eq(kind, EVEN) + eq(kind, DOUBLE), flat, mark))
+    even = eq(kind, EVEN) + eq(kind, DOUBLE)
+    passed = where(le(ONE_SIDED, kind), steeper, where(even, flat, mark))
     return where(mark * kind, where(eq(mark, STRICT), STRICT, passed), 0.0)
 
 
@@ -136,6 +147,6 @@ mark_forward = define("mark_forward", _mark_forward, lambda mark, kind, y: (0.0,
 # The chain rule's product, in a graph that has a singular op.
 term = define(
     "term",
-    lambda a, b, mark: where(le(STRICT, mark), a * b, chain(a, b)),
+    lambda a, b, mark: where(le(STRICT, mark), where(le(_LOST, mark), nan, a * b), chain(a, b)),
     lambda a, b, mark, y: (b, a, 0.0),
 )

@@ -15,7 +15,7 @@ from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
-from ..._support.singularities import DOUBLE, PRODUCTS, ROOT, SINGULAR, kinds
+from ..._support.singularities import DOUBLE, ONE_SIDED, PRODUCTS, ROOT, SINGULAR, kinds
 from ..._support.user_ops import CALLBACKS
 from ...ops import rebind
 from ..lowering.tape import ELEMENTWISE
@@ -102,7 +102,10 @@ def terms(
                 *kinds(forward, name, numbers, keys, k), locals_[k], upstream
             )
             absorbed = ((upstream == 0.0) & (steep < ROOT)) | ((local == 0.0) & (flat < DOUBLE))
-            yield k, select(absorbed, 0.0, upstream * local)
+            product = select(absorbed, 0.0, upstream * local)
+            if name == "power":  # its upstream 0 may hide an inf
+                product = select((upstream == 0.0) & (flat == ONE_SIDED), math.nan, product)
+            yield k, product
         else:
             yield k, chain(upstream, locals_[k])
 

@@ -22,6 +22,7 @@ _UNKNOWN = "the 0 was computed, so the product is a limit that the chain rule ca
 _NONE_ARRIVED = (
     "a choice or a factor of 0 cuts every path from {root} to {head}, so no gradient arrives"
 )
+_ONE_SIDED = "{head} exists on one side only, so the inf that a square above it hid still counts"
 _NO_POLE = "the slope is too large or undefined, but {head} has no pole here"
 _FLAT = {
     CUT: "{head} does not change with {tail}, so no gradient passes",
@@ -151,7 +152,9 @@ class Script:
             return ""
         link, boxes = self.scene.links[transfer.link], self.scene.boxes
         absorbed = transfer.contribution == 0
-        if transfer.upstream:
+        if transfer.upstream == transfer.local == 0:
+            reason = _ONE_SIDED
+        elif transfer.upstream:
             reason = _FLAT[transfer.kind] if absorbed else _UNKNOWN
         elif transfer.is_cut:
             reason = _NONE_ARRIVED

@@ -54,7 +54,11 @@ def backward(survey: Survey, scene: Scene, theirs: list[float | None] | None) ->
                 gain = child.grad - totals[child] if local is None else gains[position]
                 totals[child] += gain
                 transfer = Transfer(k, upstream, local, gain if known else None, totals[child])
-                if local is not None and not (upstream and local) and isnan(upstream * local):
+                if (
+                    local is not None
+                    and not (upstream and local)
+                    and isnan(upstream * local + gain)
+                ):
                     transfer.kind = marks.kind(node, position, local)
                     transfer.is_cut = not marks.of(node)
                 transfers.append(transfer)
