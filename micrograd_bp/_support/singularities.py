@@ -147,6 +147,6 @@ mark_forward = define("mark_forward", _mark_forward, lambda mark, kind, y: (0.0,
 # The chain rule's product, in a graph that has a singular op.
 term = define(
     "term",
-    lambda a, b, mark: where(le(STRICT, mark), where(le(_LOST, mark), nan, a * b), chain(a, b)),
+    lambda a, b, mark: where(le(STRICT, mark), where(eq(mark, _LOST), nan, a * b), chain(a, b)),
     lambda a, b, mark, y: (b, a, 0.0),
 )
