@@ -193,8 +193,8 @@ def call_overhead():
     return [
         ("a warm `value_and_grad` call", bare, 10, "µs"),
         ("more for each captured Value", each, 0.1, "µs"),
-        ("more for each entry of a captured list", long / 100_000, 0.1, "µs"),
-        ("the same list, time over that of a tenth of it", long / short, 15, "times"),
+        ("more for each entry of a captured list of 10,000", short / 10_000, 0.1, "µs"),
+        ("the same of 100,000, which outgrows the processor's cache", long / 100_000, 0.1, "µs"),
     ]
 
 

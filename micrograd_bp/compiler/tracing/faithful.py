@@ -139,6 +139,8 @@ class _Tracer(Runs):
     def _untouched(self, record: Record, unread: list[Place]) -> list[Node]:
         """The bulky data that the program never uses, or hands only to loops."""
         found = [] if self.writable else selection.bulky(self.reach, unread, [], record.trace.work)
+        if not self.reach.has_code:  # our own models read all their lists
+            found = [node for node in found if not isinstance(node, nodes.Instance)]
         for last in (False, False, True):
             found = [node for node in found if not last or isinstance(node, nodes.Array)]
             reads: dict[Node, list[bool]] = {node: [] for node in found}
