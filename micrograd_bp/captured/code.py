@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 Namespace = Mapping[str, Any]
 
 # The results of these packages' functions follow from their arguments.
-_TRUSTED = {"micrograd_bp", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
+_ANYWHERE = {"micrograd_bp", "numpy", "scipy", "pandas"}  # such as in a folder on PYTHONPATH
+_TRUSTED = {*_ANYWHERE, *sys.stdlib_module_names}
 _STANDARD_LIBRARY = PurePath(os.__file__).parent
 _HEAP_TYPE = 1 << 9
 
@@ -66,11 +67,13 @@ def is_trusted(space: Namespace) -> bool:
 
 @cache
 def _is_installed(name: str, file: str) -> bool:
-    if not file or name == "micrograd_bp":
+    if not file or name in _ANYWHERE:
         return name in _TRUSTED or name.startswith("namedtuple_")
     path = PurePath(file)
     packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return packaged or (name in _TRUSTED and path.is_relative_to(_STANDARD_LIBRARY))
+    # On Windows, the compiled part of the standard library has a folder of its own.
+    is_standard = path.is_relative_to(_STANDARD_LIBRARY) or path.suffix == ".pyd"
+    return packaged or (name in _TRUSTED and is_standard)
 
 
 def home(kind: type) -> Namespace:

@@ -259,6 +259,15 @@ def test_a_librarys_object_that_changes_is_refused_only_if_it_is_read(monkeypatc
     bar.close()
 
 
+def test_numpy_may_be_installed_outside_site_packages(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "numpy" and (file := vars(module).get("__file__")):
+            monkeypatch.setattr(module, "__file__", file.replace("site-packages", "vendor"))
+    data = np.linspace(0, 1, 1000)
+    f = bp.jit(lambda w: np.sin(w * data).sum())
+    assert bp.grad(f)(0.0) == bp.grad(f)(0.0) == pytest.approx(500) and len(f.traces) == 1
+
+
 def test_a_method_patched_onto_value(monkeypatch):
     names = script("lam = 2\ndef scaled(self): return self * lam")
     monkeypatch.setattr(V, "scaled", names["scaled"], raising=False)
