@@ -18,9 +18,8 @@ import numpy as np
 from ..engine import Value
 from . import code
 
-_BY_IDENTITY: tuple[type, ...]
-_BY_IDENTITY = (FunctionType, type, ModuleType, Value, weakref.ref, np.ufunc, logging.Logger)
-_BY_IDENTITY += (MappingProxyType,)
+_BY_IDENTITY: tuple[type, ...] = (FunctionType, type, ModuleType, Value, weakref.ref, np.ufunc)
+_BY_IDENTITY += (logging.Logger, MappingProxyType)
 _SHORT = 65_536  # bytes, up to which making a copy to compare is quicker than making a view
 
 
@@ -97,9 +96,10 @@ class Fingerprint(pickle.Pickler):
         self._item, self._is_apart, self._kinds = item, is_apart, _BY_IDENTITY + generator_types()
         self.apart, self.results, self._gradients = list[Any](), list[Value](), list[Any]()
         # A label such as patsy's `design_info` is searched like any object, and needs no pickle.
-        labels = attached(item).values() if hasattr(type(item), "ndim") else ()
+        attributes = attached(item)
+        labels = attributes.values() if hasattr(type(item), "ndim") else ()
         self._labels = {id(x) for x in labels if not code.is_trusted(code.home(type(x)))}
-        self.dump([item, attached(item), self._gradients])
+        self.dump([item, attributes, self._gradients])
         self.text, self.buffers = file.getvalue(), [buffer.raw() for buffer in buffers]
         self.clear_memo()
 

@@ -227,8 +227,8 @@ def _binary(name: str, reflected: bool) -> Callable[..., Any]:
             unfit("what may be NumPy's reciprocal of an int, which is an int")
         if hooks.recorder() and all(map(is_exact, plain)):
             answer, on_floats = function(*plain), hooks.building_graph.get() is not None
-            is_users = on_floats and not is_library(sys._getframe(1).f_globals.get("__name__"))
-            if name == "add" and is_users and all(type(x) is bool for x in plain):
+            adds_bools = name == "add" and on_floats and all(type(x) is bool for x in plain)
+            if adds_bools and not is_library(sys._getframe(1).f_globals.get("__name__")):
                 return function(pinned(a), pinned(b))  # on NumPy's floats it might be `or`
             if name in _ARITHMETIC:
                 return _result(_ARITHMETIC[name], answer, a, b)
