@@ -5,5 +5,11 @@ class TraceError(RuntimeError):
     """A function did something that compiled code could not repeat faithfully."""
 
 
+class Declined(TraceError):
+    """`jit` leaves such a call to run eagerly. If it is `lasting`, other numbers would not help."""
+
+    lasting = True
+
+
 class DivergenceError(ArithmeticError):
     """Training reached an inf or a NaN. The model holds the last finite weights."""

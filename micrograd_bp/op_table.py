@@ -57,6 +57,14 @@ class Output(Op):
     place: tuple[Any, int]
 
 
+class FirstOrder(Op):
+    """A step that no higher derivative may pass, and `why`."""
+
+    def __init__(self, push: Callable[..., object], why: str) -> None:
+        super().__init__("check", push)
+        self.why = why
+
+
 OPS: dict[str, Op] = {}
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any, NoReturn, Protocol
 
 from ..op_table import Op
+
+_OURS = "micrograd_bp.transforms"
+_SOLVERS = {"newton", "odeint", "quad", "solve_ivp", "toms748"}
 
 
 class Arrays(Protocol):
@@ -30,6 +34,12 @@ class Arrays(Protocol):
     def assume(self, k: int) -> None: ...
     def iterate(self, step: Any, state: list[Any], count: int, uses: Any) -> list[Any]: ...
     def loop(self, body: Any, roots: Any, firsts: Any, xs: Any, length: int) -> Any: ...
+    def call(self, function: Any, xs: Any, shapes: Any) -> list[Any]: ...
+    def solve(
+        self, problem: Any, callbacks: Any, start: Any, data: Any, shapes: Any
+    ) -> list[Any]: ...
+    def progress(self) -> object: ...
+    def decline(self, why: str) -> NoReturn: ...
     def variable(self, block: Any) -> Any: ...
     def slopes(self, outputs: Any, wrt: Any, along: Any, symmetric: bool) -> list[Any]: ...
 
@@ -84,6 +94,7 @@ class Leaves(Op):
     def __init__(self) -> None:
         super().__init__("")
         self.met_nan = self.met_tie = False  # in a comparison
+        self.solver = ""  # of SciPy's, if one was under way in a comparison
         self.comparisons: set[tuple[CodeType, int]] = set()  # the places of those of two scalars
 
 
@@ -95,6 +106,16 @@ def note_comparison(a: float, b: Any, frame: FrameType | None = None) -> None:
         notes.met_tie |= bool(a == b)
         if frame:
             notes.comparisons.add((frame.f_code, frame.f_lasti))
+            note_solver(frame)
+
+
+def note_solver(frame: FrameType | None) -> None:
+    """What a solver decides by a comparison, such as to stop or to jump, would have no slope."""
+    if "scipy.optimize" in sys.modules and type(notes := leaf_rule.get()) is Leaves:
+        while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(_OURS):
+            if module.startswith("scipy.") and frame.f_code.co_name in _SOLVERS:
+                notes.solver = frame.f_code.co_name
+            frame = frame.f_back
 
 
 ARGUMENT = Op("argument")  # the rule of a leaf that stands for a float

@@ -54,6 +54,15 @@ def _squared(corner: Any) -> Any:
     return parts[0] if corner._rule is OPS["length"] else reduce(add, (x**2 for x in parts))
 
 
+def _with_list(name: str, a: Any, b: Any) -> Any:
+    """Within a derivative a Value may stand for NumPy's float, which takes a list for an array."""
+    if building_graph.get() is None or not {list, tuple}.intersection(map(type, (a, b))):
+        return NotImplemented
+    np = sys.modules["numpy"]
+    ufunc = getattr(np, {"sub": "subtract", "mul": "multiply", "div": "divide"}.get(name, name))
+    return ufunc(*(x if isinstance(x, Node) else np.stack(x) for x in (a, b)))
+
+
 def binary(name: str) -> Callable[[V, Any], V]:
     op, is_power = OPS[name], name == "power"
 
@@ -66,7 +75,9 @@ def binary(name: str) -> Callable[[V, Any], V]:
             if is_power and self._rule in _CORNERS and b == 2 and (not self._data or recorder()):
                 return _squared(self)
         else:
-            return method(self, operand(other)) if is_number(other) else NotImplemented
+            return (
+                method(self, operand(other)) if is_number(other) else _with_list(name, self, other)
+            )
         a = self._data
         node = _allocate(self._plain)
         node._data = y = op.forward(a, b)
@@ -85,7 +96,7 @@ def reflected(name: str) -> Callable[[V, float], V]:
     def method(self: Any, other: Any) -> Any:
         if type(other) is not float and type(other) is not int:
             if not is_number(other):
-                return NotImplemented
+                return _with_list(name, other, self)
             if isinstance(other := operand(other), Node):
                 return plain(other, self)
         a, b = float(other), self._data

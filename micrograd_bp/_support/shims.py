@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from math import nan
+from types import FrameType
+from typing import Any
 
 from ..op_table import Call, Op
 from ..ops import OPS
-from .hooks import recorder
+from .hooks import building_graph, recorder
 from .scalars import to_float
 
 
@@ -39,7 +43,9 @@ class Node:
             trace.refuse("write")
         self._data = number if type(number) is float else to_float(number)
 
-    def __float__(self) -> NoReturn:
+    def __float__(self) -> float:
+        if building_graph.get() is not None and _is_formatting(sys._getframe(1)):
+            return nan if (text := self._text("")).startswith("~") else float(text)
         raise TypeError(
             "turning a Value into a float would cut its gradient. Write v.exp() or np.exp(v) "
             "for math.exp(v), and likewise for other functions. To store Values in an array, "
@@ -106,6 +112,12 @@ class Node:
         if trace := recorder():
             trace.refuse("hand-written")
         self._rule = Op(self._op, lambda _: step())
+
+
+def _is_formatting(frame: FrameType) -> bool:
+    """Whether it is at a `%`, which asks for a float only to make text of it."""
+    steps = (x for x in dis.get_instructions(frame.f_code) if x.offset == frame.f_lasti)
+    return any(x.argrepr == "%" or x.opname == "BINARY_MODULO" for x in steps)
 
 
 def _written_back(change: Any) -> Any:

@@ -1,6 +1,6 @@
 """NumPy's protocols, as scalar code on Values. Each table of functions registers itself."""
 
-from . import algebra, building, linalg, ordering, reductions  # noqa: F401
+from . import algebra, building, decompositions, linalg, ordering, reductions  # noqa: F401
 from .dispatch import FUNCTIONS, RULES, call_function, call_ufunc
 from .value_array import ValueArray, as_array
 

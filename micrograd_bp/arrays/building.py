@@ -43,12 +43,13 @@ def _indexed(function: Any, position: int, keyword: str, *args: Any, **options: 
                 raise TypeError("an index must be an int. To look up by a Value, use bp.take")
         return plain(x) if _is_ours(x) else x
 
+    target = args[0] if args else None
     args = tuple(given(*pair) for pair in enumerate(args))
     options = {key: given(key, x) for key, x in options.items()}
     writes = function.__name__ not in ("take", "take_along_axis", "compress", "extract")
     if writes and args and plain(args[0]).dtype != object:
         if any(map(holds_values, args)):
-            raise refusals.float_buffer(function.__name__)
+            raise refusals.float_buffer(function.__name__, target)
         args = args[0], *(narrowed(x) if _is_ours(x) and x.dtype == object else x for x in args[1:])
     return function(*args, **options)
 

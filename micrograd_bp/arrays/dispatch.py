@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._support.hooks import array_tracer
+from .._support.hooks import array_tracer, note_solver
 from ..engine import Value
 from . import entries, refusals
 from .entries import Rule
@@ -55,13 +56,15 @@ def store(result: Any, out: Any, name: str, where: Any = True) -> Any:
     if where is not True:
         result = each(entries.choose, where, result, out)
     if out.dtype != object and holds_values(result):
-        raise refusals.float_buffer(name)
+        raise refusals.float_buffer(name, out)
     out[...] = result
     return wrap(out)  # so that after `buffer += values`, the name holds an array of ours
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     name = ufunc.__name__
+    if name in LOGICAL:
+        note_solver(sys._getframe())
     a, b, plainly = inputs[0], inputs[-1], method == "__call__" and not options
     # The two commonest cases need no checks: scalars, and then plain arrays.
     scalars = (type(a) in _FLOATS or isinstance(a, Value)) and (
@@ -139,7 +142,7 @@ def _run(ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     if name in VALUE_METHODS and method == "__call__" and set(map(type, arrays[0].flat)) == {Value}:
         loop = ufunc
     if method == "at" and arrays[0].dtype != object:
-        raise refusals.float_buffer(f"{name}.at")
+        raise refusals.float_buffer(f"{name}.at", inputs[0])
     if method == "reduce" and name in RULES:
         return _reduce(ufunc, arrays[0], **options)
     if method == "accumulate" and name in LOGICAL:

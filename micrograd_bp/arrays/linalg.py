@@ -196,9 +196,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if len(axes) == 1:
         return _vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     if len(axes) == 2 and ord in (2, -2, "nuc"):
-        raise TypeError(
-            f"a matrix norm of order {ord!r} needs singular values. Try 'fro', 1 or inf"
-        )
+        values = np.linalg.svdvals(np.moveaxis(x, axes.tolist(), (-2, -1)))
+        size = values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1][()]
+        return np.expand_dims(size, tuple(axes)) if keepdims else size
     if len(axes) != 2 or ord not in (1, -1, math.inf, -math.inf):
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     sums = abs(x).sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)

@@ -6,28 +6,30 @@ import re
 import traceback
 from collections.abc import Callable
 from functools import wraps
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
+from ..user_lines import describe, raised_at
 from .special import PUBLIC_NAMES
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _NUMBERS = "If no gradient should pass through it, give it the numbers: [v.data for v in xs]"
+_PRIMITIVE = (
+    "If you know its derivative, make it an op: "
+    "g = bp.primitive(function, lambda x, y: (slope_at(x),))"
+)
+_COMPLEX = f"Values are real. Write the real and the imaginary part apart. {_PRIMITIVE}"
 _WAYS_ROUND = {
     r"fft": "Values are real. Multiply by a matrix of cosines and one of sines, or use np.convolve",
-    r"linalg|roots|polyfit": "Of np.linalg, solve, inv, det, slogdet, cholesky, matrix_power and "
-    "norm do; least squares is np.linalg.solve(X.T @ X, X.T @ y)",
-}
-_SPECIAL = ", ".join(PUBLIC_NAMES)
-# For code that turns its arguments into plain arrays first, and so never reaches our hooks.
-_LIBRARIES = {
-    "scipy.stats": f"Write the density with NumPy and these of scipy.special: {_SPECIAL}",
-    "scipy.linalg": "Use np.linalg's solve, inv, det, slogdet or cholesky",
-    "scipy.special": "For logsumexp write np.logaddexp.reduce(x, axis), for softmax "
-    "np.exp(x - np.logaddexp.reduce(x, axis, keepdims=True)), and for polygamma(1, x) zeta(2, x). "
-    f"These take Values: {_SPECIAL}",
-    "scipy.integrate": "Write the steps as a loop, or use np.trapezoid",
+    r"linalg\.eig|roots": "Its results may be complex. For a symmetric matrix, use np.linalg.eigh",
+    r"polyfit": "Use np.linalg.lstsq(np.vander(x, degree + 1), y)",
+    r"interpolate": f"np.interp does, in all its arguments. {_PRIMITIVE}",
+    r"scipy\.linalg": "Its solvers and its symmetric decompositions do, as do those of np.linalg",
+    r"scipy\.(integrate|optimize)": "quad, odeint, solve_ivp and the root finders do",
+    r"scipy\.special": f"These do: {', '.join(PUBLIC_NAMES)}. {_PRIMITIVE}",
+    r"scipy": f"Write this step with NumPy. {_PRIMITIVE}",
 }
 _PANDAS = "Take them out with bp.array(series), and use NumPy on that, as in bp.array(r).mean()"
 _PLAIN = (
@@ -41,13 +43,13 @@ _ABOUT_OBJECTS = (
 
 
 def unsupported(name: str) -> TypeError:
-    if name.startswith("scipy."):
-        return TypeError(f"{name} does not take Values. These of scipy.special do: {_SPECIAL}")
     advice = next((way for key, way in _WAYS_ROUND.items() if re.search(key, name)), _NUMBERS)
-    return TypeError(f"np.{name} does not take Values. {advice}")
+    name = name if name.startswith("scipy.") else f"np.{name}"
+    return TypeError(f"{name} does not take Values. {advice}")
 
 
-def float_buffer(name: str) -> TypeError:
+def float_buffer(name: str, buffer: object = None) -> TypeError:
+    getattr(buffer, "take_values", object)()  # one in a derivative's private copy may yet do so
     return TypeError(
         f"np.{name} cannot put Values in an array of numbers. Write a = a + b for a += b, or "
         "make a buffer that holds Values: bp.array(np.zeros(n)). For a derivative in floats, "
@@ -73,15 +75,17 @@ def _explain(error: Exception) -> None:
     """If `error` came from code that hides Values from our hooks, raise one that says so."""
     if "does not take Values" in str(error):
         return  # it is explained already
-    calls = [
-        (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-    ]
-    inside = [(module, name) for module, name in calls if re.match(r"scipy\.[a-z]", module)]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    calls = [(frame.f_globals.get("__name__", ""), _name(frame)) for frame in frames]
+    line = raised_at(error, ("", 0))
+    # A solver calls the user's code, so the call to blame is the first after their last.
+    last = max((k for k, x in enumerate(frames) if x.f_code.co_filename == line[0]), default=0)
+    inside = [(module, name) for module, name in calls[last:] if re.match(r"scipy\.[a-z]", module)]
+    if re.search("complex", str(error)) and re.search("Value|Tracer|one real", str(error)):
+        raise TypeError(describe(line, f"this does not take Values. {_COMPLEX}")) from error
     if inside and re.search(rf"{_ABOUT_OBJECTS}|[Oo]bject|Value", str(error)):
-        module, name = ".".join(inside[0][0].split(".")[:2]), inside[0][1]
-        advice = _LIBRARIES.get(module, "Write this step with NumPy")
-        raise TypeError(f"{name} of {module} does not take Values. {advice}") from error
+        module, name = next((x for x in inside if not x[1].startswith("_")), inside[0])
+        raise unsupported(".".join([*module.split(".")[:2], name])) from error
     in_pandas = [name for module, name in calls if module.startswith("pandas.")]
     in_pandas = [name for name in in_pandas if name != "wrapper"]
     if in_pandas and re.search("[Oo]bject|Value|numeric", str(error)):
@@ -90,3 +94,15 @@ def _explain(error: Exception) -> None:
         raise TypeError(
             f"this call does not take Values in a plain array ({error}). {_PLAIN}"
         ) from error
+    if str(error).startswith("turning a Value into a float") and line[1]:
+        advice = _COMPLEX if "cmath" in frames[last].f_code.co_names else _PRIMITIVE
+        raise TypeError(
+            describe(line, f"this does not take Values, since {error}. {advice}")
+        ) from error
+
+
+def _name(frame: FrameType) -> str:
+    """That of the function, or of the class whose object is made or called."""
+    name = frame.f_code.co_name
+    is_special = name.startswith("__") and "self" in frame.f_locals
+    return type(frame.f_locals["self"]).__name__ if is_special else name

@@ -147,7 +147,7 @@ def _gamma_tails(a: Any, x: Any) -> tuple[Any, Any]:
     return where(low, small, 1.0 - small), where(low, 1.0 - small, small)
 
 
-def _beta_tails(a: Any, b: Any, x: Any, rest: Any) -> tuple[Any, Any]:
+def beta_tails(a: Any, b: Any, x: Any, rest: Any) -> tuple[Any, Any]:
     """The regularised incomplete beta function and its complement. `rest` is 1 − x."""
     a = where(lt(0, a) * lt(0, b) * le(0, x) * le(0, rest), a, nan)
     swap = lt(a + 1.0, x * (a + b + 2.0))  # the fraction converges fast below the mean
@@ -212,8 +212,8 @@ SPECIAL: dict[str, Rule] = {
     "beta": _beta,
     "betaln": _betaln,
     "binom": _binom,
-    "betainc": lambda a, b, x: _beta_tails(a, b, x, 1.0 - x)[0],
-    "betaincc": lambda a, b, x: _beta_tails(a, b, x, 1.0 - x)[1],
+    "betainc": lambda a, b, x: beta_tails(a, b, x, 1.0 - x)[0],
+    "betaincc": lambda a, b, x: beta_tails(a, b, x, 1.0 - x)[1],
     "erf": primitive("erf"),
     "erfc": _erfc,
     "erfcx": lambda x: divide(2 / ROOT_2PI, _hazard(ROOT_2 * x)),

@@ -27,6 +27,10 @@ Substitutes = Mapping[tuple[Any, Any], Callable[[Callable[[], Any]], Any]]
 _OF_EVERY_MODULE = ("__name__", "__file__", "__package__", "__spec__", "__path__", "__builtins__")
 
 
+class Restart(BaseException):
+    """The substitution has learnt something. The user's `except Exception` must not hide this."""
+
+
 class Originals:
     """The real objects, behind the interface of a copy."""
 
@@ -77,6 +81,7 @@ class Copy(Originals):
         self._overrides = overrides or {}
         self._copies: dict[int, Any] = {}
         self._originals: dict[int, Any] = {}
+        self._replaced: dict[int, tuple[Any, Any]] = {}  # with its item, so that no id recurs
         self._modules: dict[int, ModuleType] = {}
         self._unfilled: deque[tuple[Node, Any]] = deque()
         self._keyed: dict[Any, list[Any]] = {}
@@ -95,8 +100,15 @@ class Copy(Originals):
 
     def __call__(self, item: Any) -> Any:
         if id(item) in self._overrides:
-            return self._overrides[id(item)]
-        return self._copy(item) if id(item) in self.reach.nodes else item
+            made = self._overrides[id(item)]
+        else:
+            made = self._copy(item) if id(item) in self.reach.nodes else item
+        if (substitution := self.reach.substitution) is None or type(item) in ATOMS:
+            return made
+        if id(item) not in self._replaced:
+            new = substitution(item, made, self.reach.nodes.get(id(item)))
+            self._replaced[id(item)], self._originals[id(new)] = (new, item), item
+        return self._replaced[id(item)][0]
 
     def original(self, item: Any) -> Any:
         return self._originals.get(id(item), item)
@@ -140,6 +152,8 @@ class Copy(Originals):
         if id(space) not in self._modules:
             module = self._modules[id(space)] = ModuleType("")
             vars(module).update({name: space[name] for name in _OF_EVERY_MODULE if name in space})
+            if self.reach.substitution:
+                vars(module)["__builtins__"] = self.reach.substitution.builtins(self)
             self._originals[id(vars(module))] = space
             self._unfilled += ((node, vars(module)) for node in self.reach.variables[id(space)])
         return self._modules[id(space)]
@@ -152,7 +166,10 @@ class Copy(Originals):
             for node in self.reach.variables[id(space)]
         }
         named = self.reach.names.intersection(space)
-        found |= {name: self(space[name]) for name in named if id(space[name]) in self._overrides}
+        overrides = self._overrides
+        found |= {
+            name: overrides[id(space[name])] for name in named if id(space[name]) in overrides
+        }
         if all(item is space.get(name) for name, item in found.items()):
             return module
         clone = ModuleType(module.__name__)
@@ -219,7 +236,8 @@ class Copy(Originals):
         fields = {
             name: replaced[name] if name in replaced else copy(x) for name, x in fields.items()
         }
-        if not node.children and not replaced:
+        may_hold_functions = self.reach.substitution and not set(map(type, node.held())) <= ATOMS
+        if not (node.children or replaced or may_hold_functions):
             return Reading(fields, entries.items() if is_dict else entries)
         if is_dict:
             entries = [
@@ -258,6 +276,8 @@ def harmlessly(reach: Reach, run: Callable[[Copy], T], substitutes: Substitutes 
         copy = Copy(reach, substitutes or {}, writable)
         try:
             return run(copy)
+        except Restart:
+            continue
         except Exception as error:
             if writable or not is_about_writing(error):
                 raise

@@ -42,7 +42,7 @@ from ..engine import Value
 from ..op_table import Op
 from . import code, nodes
 from .fingerprints import generator_types, is_output
-from .readings import ABSENT, Node
+from .readings import ABSENT, Node, Substitute, Substitution
 from .unknown import Unknown
 
 ATOMS = {float, int, bool, str, bytes, complex, range, type(None), type(...), object, CodeType}
@@ -65,6 +65,8 @@ IMPURE |= {"eval", "exec", "open", "input"}
 
 class Classifier:
     """The package that defines one of the `roots` counts as the user's."""
+
+    substitution: Substitution | None = None
 
     def __init__(self, roots: Sequence[object]) -> None:
         self.names: set[str] = set()  # that the user's code has
@@ -95,6 +97,8 @@ class Classifier:
             module.is_trusted = code.is_trusted(vars(item))
             self._uses(vars(item))
             return module
+        if kind is np.vectorize and self.substitution:
+            return nodes.Bundle(item, [item.pyfunc], partial(_vectorized, item))
         if issubclass(kind, type):
             return self._class(item, lenient)
         if kind is FunctionType:
@@ -169,9 +173,9 @@ class Classifier:
         tracing = name == "micrograd_bp" and ".compiler." in kind.__module__
         if tracing and hasattr(kind, "on_floats"):
             return nodes.Compiled(item)
-        if tracing and issubclass(kind, np.ndarray):
+        if name == "micrograd_bp" and issubclass(kind, np.ndarray):
             return nodes.Array(item)
-        if tracing or issubclass(kind, (Op, Traced, TracedArray, *_LOCKS, Unknown)):
+        if tracing or issubclass(kind, (Op, Traced, TracedArray, *_LOCKS, Unknown, Substitute)):
             return None
         if issubclass(kind, logging.Logger) and self.names & _LEVELS:
             return nodes.Probe(item, lambda: {"level": item.getEffectiveLevel()})
@@ -218,6 +222,10 @@ class Classifier:
             return (
                 nodes.Bundle(item, [item.__wrapped__], None) if is_decorator else nodes.Opaque(item)
             )
+
+
+def _vectorized(old: Any, function: Any) -> Any:
+    return np.vectorize(function, old.otypes, excluded=old.excluded, signature=old.signature)
 
 
 def _is_constant(item: Any, space: code.Namespace) -> bool:

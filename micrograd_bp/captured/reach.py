@@ -20,7 +20,7 @@ from ..engine import Value
 from . import code, nodes
 from .kinds import ATOMS, IMPURE, Classifier
 from .nodes import Variable
-from .readings import ABSENT, Node, Place
+from .readings import ABSENT, Node, Place, Substitution
 
 _BUILTINS = {
     name for name, x in vars(builtins).items() if getattr(x, "__module__", 0) == "builtins"
@@ -34,12 +34,14 @@ class Reach(Classifier):
     """A graph of `nodes`, each read once. It has no limit of size.
 
     Of a module, it takes the variables that some code names. With `whole`, it takes them all,
-    and nothing may be copied.
+    and nothing may be copied. A `substitution` applies to each copy that is made of it.
     """
 
-    def __init__(self, *roots: object, whole: bool = False) -> None:
+    def __init__(
+        self, *roots: object, whole: bool = False, substitution: Substitution | None = None
+    ) -> None:
         super().__init__(roots)
-        self._whole = whole
+        self._whole, self.substitution = whole, substitution
         self.nodes: dict[Any, Node] = {}  # by address, each after the one that led to it
         self.variables: dict[int, list[Variable]] = defaultdict(list)  # by their module's dict
         self.values: list[Value] = []
@@ -107,8 +109,8 @@ class Reach(Classifier):
         )
         below = [*shared, *(child for node in fixed for child in node.children)]
         found = [node for node in self.within(below, lambda *_: True) if not node.shared]
-        for node in found:
-            node.shared = True
+        for node in found:  # code needs its substitutes, even if the real one runs too
+            node.shared = not (self.substitution and type(node) in (nodes.Function, nodes.Module))
         for node in found:
             if type(node) is nodes.Foreign and node not in shared and self._shares_itself(node):
                 node.shared = False
@@ -194,7 +196,7 @@ class Reach(Classifier):
         imports = [self._variable(sys.modules, name, False) for name in _imported(named, space)]
         if named.names & {"import_module", "__import__"}:
             imports += self._found([sys.modules])
-        for node in imports:
+        for node in () if self.substitution else imports:  # which has an `__import__` of its own
             node.shared = True
         return found + imports
 

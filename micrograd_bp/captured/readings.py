@@ -16,6 +16,17 @@ WHOLE: Any = object()  # as a key: the contents of an object, taken together
 CHEAP = 250  # the cost up to which contents are copied without asking whether they are read
 
 
+class Substitute:
+    """It stands for a library's object in a copy, and holds nothing of the user's."""
+
+
+class Substitution(Protocol):
+    def __call__(self, item: Any, made: Any, node: Node | None) -> Any:
+        """What stands for `item`, whose plain copy is `made`."""
+
+    def builtins(self, copy: Copier) -> dict[str, Any]: ...
+
+
 class Copier(Protocol):
     writable: bool
 

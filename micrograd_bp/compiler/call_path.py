@@ -29,7 +29,7 @@ from .tracing.arrays.tracer import VALUES
 from .tracing.call import Call
 from .tracing.recorder import Trace
 from .tracing.runs import Backend
-from .tracing.validation import validated_trace
+from .tracing.validation import Attempt, validated_trace
 
 Bound = tuple[Array, Sequence[Array]]  # every source's number, and the arrays
 
@@ -43,18 +43,21 @@ class Path:
     """
 
     @no_collection
-    def __init__(self, call: Call, suspects: Collection[Place], checks_now: bool) -> None:
+    def __init__(
+        self, call: Call, suspects: Collection[Place], checks_now: bool, attempt: Attempt
+    ) -> None:
         self._first = call.blocks_in
 
         def flatten(trace: Trace, has_branches: bool) -> Graph | None:
             most = math.inf if call.shape.note.rows > 1 else 0  # only a tape sweeps several times
             return runners.flatten(trace, has_branches, self._first, most)
 
-        backend = Backend(runners.evaluate, flatten)
+        backend = Backend(runners.evaluate, runners.compiled, flatten)
         trace, flat, self.truncated, self.shape, self.guards, reach = validated_trace(
-            call, backend, suspects, checks_now
+            call, backend, suspects, checks_now, attempt
         )
-        self.doubt, self.is_checked = doubt_of(reach), False  # whether it does as on floats
+        self.doubt = doubt_of(reach)  # that it does as on floats
+        self.is_substituted = bool(attempt.substitution)
         self.has_objects = trace.has_objects and checks_now  # perhaps with a NaN among them
         self._held = call.held(reach)
         self._aliases = self._held.among(call.parts.values)
@@ -63,6 +66,7 @@ class Path:
         # Of a derivative by one array: its kind, x's shape and the others' forms; and its jobs.
         self.usual: Any = None
         self.tasks: dict[str, runners.Job] = {}
+        self.declined: set[int] = set()  # the guards beyond which calls run eagerly
         self.traced_at = b""  # the sources' numbers, if native rounding fails a guard even there
         self._data = {k: trace.inputs[k].copy() for k in trace.held}
         self._inputs = trace.inputs[self._first + len(call.parts.arrays) :]

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._support.hooks import Leaves
 from ..data.ndarrays import Array
 from ..transforms.blocks import spans
 from ..transforms.derivatives import Point
 from .call_path import Path
 from .lowering.unrolling import flat_cost
-from .runners import Job
+from .runners import InLoops, Job
 from .tracing import active
 from .tracing.arguments import Parts
 from .tracing.arrays.dispatch import Arrays
@@ -31,7 +33,52 @@ class Plan(NamedTuple):
     rows: int  # outputs for the runner's own backward pass
 
 
-def traced(
+class Direct(NamedTuple):
+    """A call of the jitted function itself."""
+
+    fn: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def start(self, call: Call, fn: Any, trees: Any, blocks: Any, args: Any, kwargs: Any) -> Any:
+        return [], Plan(("",), None, 0, 0), fn(*args, **kwargs)
+
+    def for_real(self) -> None:
+        self.fn(*self.args, **self.kwargs)
+
+    def check(self, path: Path) -> None:
+        pass
+
+
+class OnFloats(NamedTuple):
+    """A call of a derivative of it. Without `jit`, it is not compared with a run on floats."""
+
+    derivative: Any
+    point: Point
+    parts: Parts
+    jit: Any
+
+    def start(self, *args: Any) -> Any:
+        return _traced(self.derivative, *args)
+
+    def for_real(self) -> None:
+        with suppress(Exception):  # it may hold Values
+            self.derivative.on_floats(self.point)
+
+    def check(self, path: Path) -> None:
+        """For a new path, unless its plain run had the numbers to compare."""
+        is_doubted = isinstance(path.runner, InLoops) and (path.doubt or path.has_objects)
+        if is_doubted or path.is_substituted:
+            self.compare(path)
+
+    def compare(self, path: Path) -> None:
+        if self.jit:
+            notes, at_hand = Leaves(), partial(_values_at, path, self.derivative.job, self.parts)
+            notes.met_nan = True
+            self.derivative.check_on_floats(self.point, None, notes, (self.jit, at_hand))
+
+
+def _traced(
     derivative: Any, call: Call, fn: Any, trees: Any, given: list[Any], args: Any, named: Any
 ) -> Any:
     """A `Call`'s start."""
@@ -66,7 +113,7 @@ def job_for(path: Path, job: str) -> Job:
     return _jobs(rows, path.size, job != "grad") if rows and job != "evaluate" else _OUTPUTS
 
 
-def values_at(path: Path, job: str, parts: Parts, blocks: list[Any]) -> list[Any] | None:
+def _values_at(path: Path, job: str, parts: Parts, blocks: list[Any]) -> list[Any] | None:
     """The traced function's results at another x, if the path has them."""
     note, bound = path.shape.note, path.bind(blocks, parts)
     if not bound or not (note.rows or job == "evaluate"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 import threading
 import warnings
@@ -13,17 +14,23 @@ from typing import Any
 import numpy as np
 
 from .._support import hooks
+from ..captured.copying import Restart
 from ..data.ndarrays import Array
+from ..errors import Declined, TraceError
 from ..pytree import LEAF
+from ..transforms.derivatives import Derivative
 from ..transforms.floats import Doubt
+from ..transforms.retries import is_same
+from ..transforms.substitutes.namespaces import Substitution
 from ..user_lines import describe, user_depth
 from .call_path import Bound, Path
-from .derivative_calls import KIN, Plan, blocks_of, job_for, traced, values_at
+from .derivative_calls import KIN, Direct, OnFloats, blocks_of, job_for
 from .guards.selection import named
 from .native import available
 from .runners import InLoops
 from .tracing.arguments import Parts
 from .tracing.call import Call
+from .tracing.validation import Attempt
 
 MAX_PATHS = 64
 _HITS_PER_TRACE = 10  # a trace costs about as much as this many eager calls
@@ -46,7 +53,16 @@ def jit(fn: Callable[..., Any]) -> Jitted:
 
 
 class Jitted:
-    __slots__ = ("__dict__", "__weakref__", "_lock", "_paths", "_strain", "traces")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_declined",
+        "_lock",
+        "_paths",
+        "_strain",
+        "_substitution",
+        "traces",
+    )
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn, updated=())
@@ -56,12 +72,17 @@ class Jitted:
         # The latest first. It is replaced, never changed, so that threads read it without a lock.
         self._paths: tuple[tuple[int, Any, Path], ...] = ()
         self._strain = 0.0
+        self._declined: set[int] = set()  # the hashes of the keys whose calls run eagerly
+        self._substitution: Substitution | None = None  # once the function has refused Values
         self._lock = threading.RLock()
 
     @property
     def tape(self) -> Any:
         """The tape of the latest call, to print; None before the first."""
         return self._paths[0][2].runner.code if self._paths else None
+
+    def trace_no_more(self) -> None:
+        self._strain = math.inf
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -90,12 +111,23 @@ class Jitted:
             key: Any = form
             if hooks.building_graph.get() is not None:  # where `==` may go by the numbers
                 key = form, *map(hooks.stands_for_float, parts.values)
-            if found := self._run(key, "", (), [], form, parts, _plainly):
+            if found := self._run(key, "", (), [], form, parts, Direct(self._fn, args, kwargs)):
                 path, bound, answer = found
                 # An inf or a NaN is left to the eager graph, in which backward can name its cause.
-                if isinstance(path.runner, InLoops) or np.isfinite(answer).all():
+                is_large = isinstance(path.runner, InLoops) and not path.is_substituted
+                if is_large or np.isfinite(answer).all():
                     return path.result(self._name, list(parts.values), bound, answer)
+            if self._substitution and type(self._fn) is Derivative:
+                return self._inside_out(*args, **kwargs)
         return self._fn(*args, **kwargs)
+
+    @functools.cached_property
+    def _inside_out(self) -> Derivative:
+        """`grad(jit(f))` for `jit(grad(f))`, since that can run f alone on floats."""
+        derivative: Any = self._fn
+        inner = Jitted(derivative.function)
+        inner.traces, inner._substitution = self.traces, self._substitution
+        return derivative.of(inner)  # type: ignore[no-any-return]
 
     def as_before(self, derivative: Any, x: Any, rest: tuple[Any, ...]) -> Any:
         """An optimizer's call, at an array like the last: `on_floats` with nothing to work out.
@@ -116,7 +148,7 @@ class Jitted:
         bound = (x, ()) if path.is_simple and x.ndim == 1 else path.bind([x], parts)
         task = path.tasks.get(job) or path.tasks.setdefault(job, job_for(path, job))
         answer = path.runner.run(bound[0], bound[1], task) if bound else 0
-        if isinstance(answer, int):
+        if isinstance(answer, int) or (path.is_substituted and not np.isfinite(answer).all()):
             return None
         if 0 < self._strain <= MAX_PATHS:
             self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
@@ -133,22 +165,17 @@ class Jitted:
             parts = Parts()
             form = parts.form((rest, kwargs))
 
-        start = functools.partial(traced, derivative)
+        caller = OnFloats(derivative, point, parts, check and jit)
         key = KIN.get(job, job), derivative.key[1:], trees, form, *[x.shape for x in blocks]
-        found = self._run(key, job, trees, blocks, form, parts, start)
+        found = self._run(key, job, trees, blocks, form, parts, caller)
         if not found:
             return None
         path, _, answer = found
-        has_strayed = path.doubt is Doubt.ALWAYS and not np.isfinite(answer).all()
-        if isinstance(path.runner, InLoops):  # the plain run had no numbers to check
-            is_due = (path.doubt or path.has_objects) and not path.is_checked
-            if check and (is_due or has_strayed):
-                notes, at_hand = hooks.Leaves(), functools.partial(values_at, path, job, parts)
-                notes.met_nan = True
-                derivative.check_on_floats(point, None, notes, (jit, at_hand))
-                path.is_checked = True
-        elif has_strayed:
-            return None  # floats might skip this NaN, or raise an error that is caught
+        may_stray = path.doubt is Doubt.ALWAYS or path.is_substituted
+        if may_stray and not np.isfinite(answer).all():
+            if path.is_substituted or not isinstance(path.runner, InLoops):
+                return None  # floats might skip this NaN, or raise an error that is caught
+            caller.compare(path)
         plain = derivative.is_usual and not kwargs and not parts.values
         plain = plain and path.doubt is not Doubt.ALWAYS
         if plain and trees == (LEAF,) and blocks[0].ndim:
@@ -156,11 +183,11 @@ class Jitted:
         return blocks_of(path, answer, job, blocks, parts)
 
     def _run(
-        self, key: Any, job: str, trees: Any, blocks: Any, form: Any, parts: Parts, start: Any
+        self, key: Any, job: str, trees: Any, blocks: Any, form: Any, parts: Parts, caller: Any
     ) -> tuple[Path, Bound, Array] | None:
         """The path for this call, its sources and its answer; None to run eagerly."""
         code, paths = hash(key), self._paths
-        furthest, stale, checks_now = -1, None, False
+        furthest, nearest, stale, checks_now = -1, None, None, False
         reason = "arguments of a new form" if paths else "the first call"
         for entry in paths:
             path = entry[2]
@@ -181,18 +208,36 @@ class Jitted:
                 if entry is not paths[0]:
                     self._paths = (entry, *(other for other in self._paths if other is not entry))
                 return path, bound, answer
-            if path.traced_at and path.traced_at == _fingerprint(bound):
+            if answer in path.declined or (
+                path.traced_at and path.traced_at == _fingerprint(bound)
+            ):
                 return None
             if answer > furthest:
-                furthest, reason = answer, describe(path.guard_lines[answer], "a new outcome")
+                furthest, nearest = answer, path
+                reason = describe(path.guard_lines[answer], "a new outcome")
             checks_now |= answer in path.assumed
-        if self._strain > MAX_PATHS or not available():
+        is_inside_out = not job and self._substitution and type(self._fn) is Derivative
+        if self._strain > MAX_PATHS or code in self._declined or is_inside_out or not available():
             return None
         changes = stale.changes() if stale else []
         if stale and furthest < 0:
             reason = f"{named(changes) or 'something that it captures'} has changed"
-        call = Call(self._fn, start, trees, blocks, form, parts)
-        path = Path(call, changes + stale.unread if stale else [], checks_now)
+        call = Call(self._fn, caller.start, trees, blocks, form, parts)
+        try:
+            found = self._traced(call, changes + stale.unread if stale else [], checks_now, caller)
+        except Declined as why:
+            if nearest and (why.lasting or furthest in nearest.assumed):
+                nearest.declined.add(furthest)
+            elif why.lasting:
+                self._declined.add(code)
+            self._strain += 1
+            if why.lasting:
+                message = f"jit({self._name}) runs this call eagerly. {why}"
+                warnings.warn(message, RuntimeWarning, stacklevel=user_depth())
+            return None
+        if not found:
+            return None
+        path = found
         with self._lock:
             self._keep(code, key, path, reason)
         bound = path.bind(blocks, parts)
@@ -201,7 +246,7 @@ class Jitted:
         if not isinstance(answer, int):
             return path, bound, answer
         if answer in path.assumed and not checks_now:  # the next trace checks what this assumed
-            return self._run(key, job, trees, blocks, form, parts, start)
+            return self._run(key, job, trees, blocks, form, parts, caller)
         # Native rounding flipped a decision on its boundary, or a row took a branch that raises.
         path.traced_at = _fingerprint(bound)
         if path.truncated:
@@ -209,6 +254,45 @@ class Jitted:
             message = describe(path.guard_lines[answer], f"{problem}. Use bp.where for branches")
             warnings.warn(message, RuntimeWarning, stacklevel=user_depth())
         return None
+
+    def _traced(self, call: Call, suspects: Any, checks_now: bool, caller: Any) -> Path | None:
+        """As the function is written, or with substitutes if it refuses Values."""
+
+        def checked(attempt: Attempt) -> Path:
+            path = Path(call, suspects, checks_now, attempt)
+            caller.check(path)
+            return path
+
+        def substituted(substitution: Substitution) -> Path | None:
+            if not call.blocks and type(self._fn) is Derivative:
+                return None
+            while True:
+                try:
+                    return checked(Attempt(False, substitution, caller.for_real))
+                except Restart:
+                    continue
+                except TraceError as error:  # eagerly, it would have run
+                    raise error if type(error) is Declined else Declined(error) from None
+
+        if hooks.building_graph.get() is not None:  # the outermost derivative tries again
+            return checked(Attempt())
+        if self._substitution:
+            return substituted(self._substitution)
+        try:
+            return checked(Attempt(is_tentative=True))
+        except TraceError:
+            raise
+        except Exception as error:
+            refusal, self._substitution = error, Substitution()
+        try:
+            return substituted(self._substitution)
+        except Declined:
+            raise
+        except Exception as error:
+            self._substitution = None
+            if not is_same(error, refusal):
+                raise
+        return checked(Attempt())
 
     def _keep(self, code: int, key: Any, path: Path, reason: str) -> None:
         self.traces.append(reason)
@@ -227,10 +311,6 @@ class Jitted:
                 RuntimeWarning,
                 stacklevel=user_depth(),
             )
-
-
-def _plainly(call: Call, fn: Any, trees: Any, blocks: Any, args: Any, kwargs: Any) -> Any:
-    return [], Plan(("",), None, 0, 0), fn(*args, **kwargs)
 
 
 def _fingerprint(bound: Bound) -> bytes:

@@ -25,7 +25,7 @@ from .tracing.runs import Backend, Run
 from .tracing.validation import validated_trace
 
 # Only on a tape do whole epochs run natively, so a row is unrolled even at this many steps.
-_BACKEND = Backend(runners.evaluate, partial(runners.flatten, most=500_000))
+_BACKEND = Backend(runners.evaluate, runners.compiled, partial(runners.flatten, most=500_000))
 
 RowFunction = Callable[[list[Value], list[Value]], Sequence[Value]]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, islice
 
 import numpy as np
@@ -32,6 +32,8 @@ from .native.machine import Machine
 from .tracing.recorder import Trace
 
 Nodes = Sequence[int]
+
+_MOST_STEPS = 100_000  # on a tape, which takes as long to build as loops take to compile
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,6 +229,13 @@ def flatten(trace: Trace, has_branches: bool, first: int = 0, most: float = 0) -
     if _speculates(trace.graph, has_branches):
         return None
     return flattened(trace.graph, [len(span(x)) for x in trace.inputs], first, most)
+
+
+def compiled(graph: Graph) -> Callable[[Array], Array | int]:
+    """For a solver's function, which is called often and with few numbers."""
+    flat = flattened(graph, [], most=_MOST_STEPS)
+    runner = OnTape(flat, ()) if flat else InLoops(graph, (), 0, 0)
+    return partial(runner.run, inputs=(), job=Job())
 
 
 def evaluate(

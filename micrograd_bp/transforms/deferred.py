@@ -38,9 +38,11 @@ def as_values(
 
     def as_graph() -> list[Any]:
         try:
-            graph = derivative.slopes(outcome := kept or derivative.run(point, True), True)
+            graph = derivative.slopes(
+                outcome := kept or derivative.run_as_written(point, True), True
+            )
         except NotImplementedError:  # a compiled call within it has no second derivative
-            graph = derivative.slopes(outcome := derivative.run(point, True), True)
+            graph = derivative.slopes(outcome := derivative.run_as_written(point, True), True)
         others = leaves(outcome.aux)
         return [*outcome.outputs[:wanted], *graph, *(others[k] for k in varying)]
 

@@ -31,7 +31,7 @@ from ..engine import Value, apply
 from ..functions import array
 from ..ops import OPS
 from ..pytree import LEAF, TreeDef, flatten, flatten_up_to, map_node_types, node_types, unflatten
-from . import floats
+from . import floats, retries
 from .blocks import (
     as_block,
     as_outputs,
@@ -101,6 +101,10 @@ class Point(NamedTuple):
     rest: tuple[Any, ...]  # with None in their places
     kwargs: dict[str, Any]
 
+    def on(self, copy: Callable[[Any], Any]) -> Point:
+        trees, rest = map_node_types(self.trees, copy), tuple(map(copy, self.rest))
+        return Point(self.blocks, trees, rest, {name: copy(x) for name, x in self.kwargs.items()})
+
 
 class Outcome(NamedTuple):
     """One run of the function. `wrt` and `outputs` are arrays of Values."""
@@ -112,6 +116,9 @@ class Outcome(NamedTuple):
     aux: Any
     leaves: Leaves  # the rule of those that the function made
     held: list[Value]  # the other leaves that its derivatives came across
+    is_substituted: bool = (
+        False  # its solvers have then found no higher derivative than they had to
+    )
 
 
 class Derivative:
@@ -138,10 +145,16 @@ class Derivative:
         )
         # A jitted function at the bottom compiles the whole nest of derivatives.
         self.jitted: Any = inner.jitted if inner else fn if hasattr(type(fn), "on_floats") else None
+        self.innermost: Derivative | None = inner and (inner.innermost or inner)
         self.is_usual = bool(self.jitted) and self.key[1:4] == ((0,), True, False)
 
     def __repr__(self) -> str:
         return f"<{self.job} of {self.__wrapped__!r}>"
+
+    @property
+    def function(self) -> Function:
+        """The user's own, at the bottom of the nest."""
+        return (self.jitted or self.innermost or self).__wrapped__
 
     def of(self, fn: Function) -> Derivative:
         """The same nest of derivatives, with `fn` at the bottom."""
@@ -168,14 +181,15 @@ class Derivative:
         if found:
             tree, values, slopes, aux, held = found
         else:
-            outcome = self.run(point, nested)
+            outcome = self.run_as_written(point, nested)
             tree, values, aux, held = outcome.tree, outcome.outputs, outcome.aux, outcome.held
             slopes = self.slopes(outcome, nested)
             if nested:
                 return self.assemble(point.trees, tree, values, slopes, aux)
             values, aux = list(map(numbers_of, values)), without_values(aux)
         if held and not self.wants_floats():
-            values, slopes, aux = as_values(self, point, outcome, held, (values, slopes, aux))
+            kept = outcome if outcome and not outcome.is_substituted else None
+            values, slopes, aux = as_values(self, point, kept, held, (values, slopes, aux))
         return self.assemble(point.trees, tree, values, slopes, aux)
 
     def wants_floats(self) -> bool:
@@ -206,20 +220,37 @@ class Derivative:
         point = Point(list(map(as_block, given)), tuple(trees), tuple(rest), kwargs)
         for x in given:
             if type(x) is not np.ndarray and hasattr(x, "iloc"):
-                floats.check_labels(*self._on_copies(point), self._primals(point), given)
+                floats.check_labels(*self.on_copies(point), self.primals(point), given)
                 break
         return point
 
+    def run_as_written(self, point: Point, nested: bool) -> Outcome:
+        if building_graph.get() is not None or recorder():  # the outermost one tries again
+            return self.run(point, nested)
+        plain = self.of(self.function) if self.jitted and not nested else self
+        return retries.run(plain, point, nested)  # type: ignore[no-any-return]
+
+    def roots(self, point: Point) -> list[Any]:
+        """All that the user gave."""
+        return [self.function, *point.rest, *point.kwargs.values(), *node_types(point.trees)]
+
+    def on_floats(self, point: Point) -> Any:
+        """The results of the real function, in one row."""
+        numbers = [numbers_of(x).copy() for x in self.primals(point)]
+        return self.on_copies(point)[1](lambda x: x, numbers, "floats")
+
     def run(self, point: Point, nested: bool) -> Outcome:
-        outcome, trace = self._run(point, nested), recorder()
+        outcome, trace = self.run_unchecked(point, nested), recorder()
+        if solver := outcome.leaves.solver:
+            raise TypeError(f"{solver} does not take Values where a library, or a cache, calls it")
         has_numbers = not trace or not trace.arrays
         if has_numbers and type(self.__wrapped__) is not Derivative:
             self.check_on_floats(point, outcome.outputs, outcome.leaves)
         return outcome
 
     @explained
-    def _run(self, point: Point, nested: bool) -> Outcome:
-        blocks, tangents = self._primals(point), list[Any]()
+    def run_unchecked(self, point: Point, nested: bool) -> Outcome:
+        blocks, tangents = self.primals(point), list[Any]()
         if self.job == "jvp":
             tangents = point.blocks[len(blocks) :]
             for x, v in zip(blocks, tangents, strict=True):
@@ -240,7 +271,7 @@ class Derivative:
         outputs, tree, aux = context.run(self._results, result)  # a constant becomes its own leaf
         return Outcome(wrt, tangents, outputs, tree, aux, leaves, [])
 
-    def _primals(self, point: Point) -> list[Any]:
+    def primals(self, point: Point) -> list[Any]:
         return point.blocks[: len(point.blocks) // 2] if self.job == "jvp" else point.blocks
 
     def _arguments(self, point: Point, blocks: list[Any]) -> list[Any]:
@@ -267,25 +298,23 @@ class Derivative:
             outputs = [outputs[0].reshape(())]
         return outputs, tree, aux
 
-    def check_on_floats(self, point: Point, found: Any, notes: Leaves, native: Any = ()) -> None:
+    def check_on_floats(
+        self, point: Point, found: Any, notes: Leaves, native: Any = (), reach: Any = None
+    ) -> None:
         """A function that is too large for Values is `native`: `jit`, and its results at hand."""
-        floats.check(*self._on_copies(point, *native), self._primals(point), found, notes)
+        floats.check(*self.on_copies(point, *native), self.primals(point), found, notes, reach)
 
-    def _on_copies(
+    def on_copies(
         self, point: Point, jit: Any = None, at_hand: Any = None
     ) -> tuple[list[Any], floats.Run]:
         """All that the user gave, and a way to run the function on a copy of that."""
-        inner = self
-        while type(inner.__wrapped__) is Derivative:
-            inner = inner.__wrapped__
-        fn = self.jitted.__wrapped__ if self.jitted else inner.__wrapped__
+        inner, fn = self.innermost or self, self.function
 
         def run(copied: Any, blocks: list[Any], way: str) -> Any:
             if way == "at hand":
                 return flat(at_hand(blocks)) if at_hand and inner is self else None
-            rest, trees = tuple(map(copied, point.rest)), map_node_types(point.trees, copied)
-            named = {name: copied(x) for name, x in point.kwargs.items()}
-            args = self._arguments(Point([], trees, rest, named), list(map(bare, blocks)))
+            named = (own := point.on(copied)).kwargs
+            args = self._arguments(own, list(map(bare, blocks)))
             if way == "floats":
                 result = copied(fn)(*args, **named)
                 parts = flatten(result[0] if inner.has_aux else result)[0]
@@ -296,14 +325,14 @@ class Derivative:
             plain = Derivative(function, "evaluate", self.argnums[: len(args)], inner.has_aux)
             at = plain._point(tuple(args), named)
             if way == "slopes":
-                outcome = plain._run(at, False)
+                outcome = plain.run_unchecked(at, False)
                 inputs, outputs = entries(outcome.wrt), entries(outcome.outputs)
                 along = [(k, 1 + k * 0.618 % 1) for k in range(len(inputs))]
                 return flat([*outcome.outputs, *Sweeps(outputs, inputs, False).forward([along])])
             answer = jit and function.on_floats(plain, at, check=False)
-            return flat(answer[1] if answer else plain._run(at, False).outputs)
+            return flat(answer[1] if answer else plain.run_unchecked(at, False).outputs)
 
-        return [fn, *point.rest, *point.kwargs.values(), *node_types(point.trees)], run
+        return self.roots(point), run
 
     def slopes(self, outcome: Outcome, nested: bool) -> list[Any]:
         """An array for each output and each input, or for a jvp one for each output."""

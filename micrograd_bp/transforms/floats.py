@@ -33,7 +33,7 @@ from .blocks import flat, numbers_of
 
 # From a copy of what the function reaches, and x's blocks: its "floats", "values" or "slopes",
 # or the values that compiled code has "at hand".
-Run = Callable[[Copy, list[Array], str], Array]
+Run = Callable[[Callable[[Any], Any], list[Array], str], Array]
 
 _TESTS_OF_TYPE = {"type", "isinstance", "__class__", "isscalar", "hasattr", "getattr", "dtype"}
 _MATRICES = {"matrix", "asmatrix", "bmat"}
@@ -110,19 +110,24 @@ def _tests_types(reach: Reach) -> bool:
 
 
 def check(
-    roots: list[Any], run: Run, blocks: list[Any], found: list[Any] | None, notes: Leaves
+    roots: list[Any],
+    run: Run,
+    blocks: list[Any],
+    found: list[Any] | None,
+    notes: Leaves,
+    given: Reach | None = None,
 ) -> Doubt:
     """Raises TypeError unless the Values' results are the floats'. `roots[0]` is the function.
 
     `found` has those results, if they are at hand, and `notes` what their run has met.
     """
-    key, reach = _key(roots), None
+    key, reach = (key_of(roots), given is None), None
     if (doubt := _doubts.get(key)) is None:
-        doubt = doubt_of(reach := Reach(*roots))
+        doubt = doubt_of(reach := given or Reach(*roots))
     keeps_a_bool = any(at in code.kept_comparisons(body) for body, at in notes.comparisons)
-    is_finite = all(isfinite(y._data) for x in found or () for y in x.flat)
+    is_finite = all(isfinite(getattr(y, "_data", y)) for x in found or () for y in x.flat)
     if doubt or keeps_a_bool or notes.met_nan or notes.met_tie or not is_finite:
-        comparison = _Comparison(reach or Reach(*roots), run, keeps_a_bool)
+        comparison = _Comparison(reach or given or Reach(*roots), run, keeps_a_bool)
         numbers = list(map(numbers_of, blocks)), None if found is None else flat(found)
         Context().run(comparison.make, *numbers, bool(reach))  # outside any trace or derivative
         if notes.met_tie:
@@ -131,6 +136,13 @@ def check(
         _doubts.clear()
     _doubts[key] = Doubt.NONE if doubt is Doubt.ONCE else doubt
     return doubt
+
+
+def check_results(reach: Reach, run: Run, blocks: list[Any], expected: Array, found: Array) -> None:
+    """Raises TypeError unless those of a run on floats and of one on Values agree."""
+    if not _agree(expected, found, 0.0):
+        judge = _Comparison(reach, run, False).judge
+        Context().run(judge, list(map(numbers_of, blocks)), expected, found)
 
 
 def check_each(roots: list[Any], run: Run, points: Iterable[list[Array]]) -> None:
@@ -156,7 +168,7 @@ def check_labels(roots: list[Any], run: Run, blocks: list[Any], given: list[Any]
             raise TypeError(describe(defined_at(roots[0]), _LABELS))
 
 
-def _key(roots: list[Any]) -> tuple[Any, ...]:
+def key_of(roots: list[Any]) -> tuple[Any, ...]:
     """The user's functions that lie nearest, and the types of what those hold.
 
     It is the same for a lambda that is made anew at each step, and never looks into their data.
@@ -236,9 +248,11 @@ class _Comparison:
         if (found := self.results(blocks, "at hand")) is not None and _agree(expected, found, 0.0):
             return
         actual = self.results(blocks, "values")
-        if actual is None or _agree(expected, actual, 0.0):
-            return
-        # Rounding differs, and the function may amplify it.
+        if actual is not None and not _agree(expected, actual, 0.0):
+            self.judge(blocks, expected, actual)
+
+    def judge(self, blocks: list[Array], expected: Array, actual: Array) -> None:
+        """Rounding differs, and the function may amplify it."""
         near, far = (self.results(_moved(blocks, k * _NUDGE), "floats") for k in (1, 2))
         spread: Any = 0.0
         if near is not None and far is not None and near.shape == far.shape == expected.shape:

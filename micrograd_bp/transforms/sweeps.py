@@ -20,7 +20,7 @@ from ..engine import Value, apply, propagate, topological
 from ..extra_ops import singularities
 from ..extra_ops.singularities import LIVE, MOVING, REGULAR, SINGULAR, STEPWISE, on_floats
 from ..functions import Scalar
-from ..op_table import Op, rebind
+from ..op_table import FirstOrder, Op, rebind
 from ..ops import OPS
 from .trials import trying
 
@@ -196,6 +196,8 @@ class Sweeps:
         return edges
 
     def _edges(self, node: Value) -> list[_Edge]:
+        if isinstance(node._rule, FirstOrder):
+            raise np.linalg.LinAlgError(f"no higher derivative is known here: {node._rule.why}")
         if node._rule.partials is None:
             raise NotImplementedError(
                 f"the op {node._op!r} has a hand-written derivative, which cannot be "

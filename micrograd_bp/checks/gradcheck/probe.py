@@ -32,7 +32,10 @@ class Probe:
 
         given = array(point) if x is None else x
         # While a graph is being built, a jitted function shows its nodes.
-        outputs = within(building_graph, True, lambda: self._outputs(given))
+        try:
+            outputs = within(building_graph, True, lambda: self._outputs(given))
+        except Exception:  # it needs substitutes, which only a derivative has
+            outputs = array(evaluate(fn)(given, *args))
         graphs = [topological(y) for y in outputs.flat]
         self.nodes = {node for graph in graphs for node in graph}
         self.noise = np.array([_rounding_error(graph) for graph in graphs])

@@ -19,7 +19,7 @@ from .arrays import Strided, computed, dense, placed, whole
 from .graph import SOURCE, Graph, Node
 from .loops import LINK, Body, Builder, Write, kind_of, operands, writes
 from .reuse import carry_behind, with_ends
-from .routines import ADJOINTS, pulled
+from .routines import has_derivative, pulled
 
 _FLAT = {*STEPWISE, "link"}
 
@@ -148,7 +148,7 @@ def dependents(graph: Builder, wrt: Sequence[int]) -> set[int]:
 
 def _has_slope(node: Node) -> bool:
     kind = kind_of(node)
-    return node[0].detail.function in ADJOINTS if kind == "call" else kind not in _FLAT
+    return has_derivative(node[0].detail) if kind == "call" else kind not in _FLAT
 
 
 def _weighted(body: Body) -> Body:
@@ -314,7 +314,7 @@ class _Sweep:
             xs = [dense(x, (graph.size(x),)) for x in graph.nodes[k][1:]]
             shares = [(x, total.broadcast(x.shape)) for x in xs]
         else:
-            shares = pulled(graph, k, adjoint)
+            shares = pulled(graph, k, adjoint, self.active)
         for x, share in shares:
             if x.node in self.active:
                 self.parts[x.node].append(placed(graph, level, x, share))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -78,11 +78,38 @@ def stable_order(a: Floats) -> NDArray[np.intp]:
     return np.argsort(a, kind="stable")
 
 
-def pulled(graph: Builder, node: int, adjoint: int) -> list[tuple[Strided, Strided]]:
+def has_derivative(routine: Routine) -> bool:
+    """A solver's first result has one by the first `inputs` entries of its first operand."""
+    function = routine.function
+    return bool(function.inputs) if hasattr(function, "inputs") else function in ADJOINTS
+
+
+def _of_solver(
+    graph: Builder, function: Any, xs: list[Strided], seed: Strided, active: Container[int]
+) -> list[tuple[Strided, Strided]]:
+    """Its `derivative` has each row followed by that row's tangents."""
+    table, (rows, n) = graph.nodes[xs[0].node], seed.shape
+    way = tuple(k for k in range(function.inputs) if table[0] != "table" or table[1 + k] in active)
+    if not way:
+        return []
+    (found,), _ = call(graph, function.derivative(way), xs, [(rows, (1 + len(way)) * n)])
+    slopes = Strided(found.node, (rows, len(way), n), (found.strides[0], n, 1), n)
+    shares = contracted(graph, seed, slopes, [[0, 2], [0, 1, 2], [1]], "chain")
+    return [
+        (Strided(xs[0].node, offset=k), Strided(shares.node, offset=j * shares.strides[0]))
+        for j, k in enumerate(way)
+    ]
+
+
+def pulled(
+    graph: Builder, node: int, adjoint: int, active: Container[int]
+) -> list[tuple[Strided, Strided]]:
     """Each operand of a call that has a derivative, with its share of the call's `adjoint`."""
     head, *arrays = graph.nodes[node]
     routine: Routine = head.detail
     xs = [x._replace(node=k) for x, k in zip(routine.operands, arrays, strict=True)]
+    if hasattr(routine.function, "inputs"):
+        return _of_solver(graph, routine.function, xs, results(routine, adjoint)[0], active)
     rule = ADJOINTS[routine.function]
     shares = rule(_Matrices(graph), *xs, results(routine, node)[-1], results(routine, adjoint)[-1])
     return list(zip(xs, shares, strict=True))

@@ -16,6 +16,7 @@ from ..._support.scalars import is_number
 from ...arrays import ValueArray
 from ...data.ndarrays import PLAIN_ARRAYS
 from ...engine import Value
+from ...transforms.substitutes.buffers import Buffer
 from .arrays.lifting import is_exact
 from .arrays.tracer import VALUES, ArrayTracer
 from .numbers import LARGEST_INT, NumberTracer
@@ -26,7 +27,7 @@ Form = tuple[Any, ...]
 _ATOMS = (str, bytes, int, float, complex, np.generic, range, type(None))
 # A bool is part of the form, since no tracer could pass `flag is True`.
 _NUMBERS = {float, np.bool_, np.float64, np.float32, np.float16}
-_ARRAYS = (*PLAIN_ARRAYS, CapturedArray, ValueArray)
+_ARRAYS = (*PLAIN_ARRAYS, Buffer, CapturedArray, ValueArray)
 _WHOLE = {int, np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8}
 
 

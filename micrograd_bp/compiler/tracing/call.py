@@ -15,6 +15,7 @@ from ...captured.reach import Reach
 from ...engine import Value
 from ...errors import TraceError
 from ...functions import as_value, values_of
+from ...transforms.substitutes.buffers import Origin, tagged
 from ...user_lines import defined_at, describe, first_line_where, user_line
 from ..ir.arrays import Shape, whole
 from . import active
@@ -97,6 +98,8 @@ class Call:
             copies = [value for value in values if value not in parts.values]
             leaves = list(map(Value, parts.numbers))
         entries: list[Value] = []
+        sites = getattr(copy.reach.substitution, "for_values", None)
+        passed = None if sites is None else Origin("an argument", sites)  # for its copies
 
         def start() -> list[Any]:
             arrays, cells = active.arrays(), iter(scalars)
@@ -108,7 +111,7 @@ class Call:
                 else:
                     blocks.append(tracer := arrays.argument(np.ascontiguousarray(x), VALUES))
                     arrays.unused.add(tracer.read().node)
-            args, kwargs = self._arguments(form, values, leaves, arrays, real_data)
+            args, kwargs = self._arguments(form, values, leaves, arrays, real_data, passed)
             changed = _change_detector(args, kwargs)
             try:
                 result = begin(blocks, args, kwargs)
@@ -128,6 +131,7 @@ class Call:
         leaves: list[Value],
         arrays: Arrays | None,
         real: bool,
+        passed: Origin | None = None,
     ) -> Any:
         """Without `leaves`, the numbers are the real ones."""
         given, nodes, data = iter(self.parts.numbers), iter(leaves), iter(self.parts.arrays)
@@ -146,7 +150,7 @@ class Call:
                 if not real:
                     return tracer
                 arrays.specialise(tracer.read().node)
-            return x.copy("K")
+            return tagged(x.copy("K"), passed) if passed else x.copy("K")
 
         return rebuild(form, values, number, array)
 

@@ -18,8 +18,9 @@ import numpy as np
 
 from ...data.ndarrays import Array, span
 from ...engine import Value
+from ...errors import Declined
 from ...op_table import Op
-from ...user_lines import Line, user_line
+from ...user_lines import Line, describe, user_line
 from ..ir.arrays import computed, dense
 from ..ir.graph import SOURCE, Graph
 from ..ir.loops import MAX, Builder, Head, kind_of, operands, writes
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 # The numbers of a graph's outputs, from its sources and inputs; and whether rows have branches.
 Evaluate = Callable[[Graph, Sequence[float], Sequence[Array], bool], Array]
+# Code for a graph without inputs. It gives the outputs' numbers, or that of a guard that fails.
+Compile = Callable[[Graph], Callable[[Array], Array | int]]
 
 _MOST_BRANCHES = 200
 _CALLS_PER_EVALUATION = 8  # it takes as long as that many of NumPy
@@ -57,6 +60,8 @@ _ENTRY = Op("entry", _no_graph)
 
 class Context:
     """Unless it `checks_now`, it assumes what is usual, such as that an index is in range."""
+
+    compile: Compile
 
     def __init__(self, recorder: Recorder, evaluate: Evaluate, checks_now: bool) -> None:
         self.recorder, self.evaluate, self.checks_now = recorder, evaluate, checks_now
@@ -123,6 +128,13 @@ class Context:
         if self.in_rule:
             raise NoRule
         self.recorder.fall_back(next(x.site for x in self.forks if x.axis == level), use)
+
+    def decline(self, why: str, lasting: bool = True) -> NoReturn:
+        """The call must run eagerly."""
+        if not self.recorder.fault:
+            self.recorder.fault = fault = Declined(describe(user_line(), why))
+            fault.lasting = lasting
+        raise self.recorder.fault
 
     def number(self, k: int) -> Any:
         """Today's float, or array."""

@@ -13,7 +13,7 @@ from ...captured.nodes import Array, Generator, Opaque
 from ...captured.reach import Reach
 from ...engine import Value
 from ...errors import TraceError
-from ...pytree import TreeDef
+from ...pytree import LEAF, TreeDef
 from ...transforms.loops import Body
 from ...user_lines import Line
 from ..ir.arrays import Strided, computed, dense, placed, whole
@@ -106,6 +106,26 @@ def loop(
             firsts[k].storage.spoilt_by = site
     arrays.size += (length - 1) * (arrays.size - size + 1)
     return lasts, stacks, tree
+
+
+def explored(arrays: Lifting, fork: Fork, body: Callable[[], Any]) -> Strided:
+    """The array that `body` gives, whichever way it goes."""
+
+    def run() -> Results:
+        try:
+            return [_leaf(arrays, arrays.lift(body()).astype(VALUES).ravel())], LEAF
+        except NoRule:
+            arrays.unroll(fork.axis, "a result that is not a number")
+
+    arrays.forks.append(fork)
+    try:
+        errors: list[Exception] = []
+        if (results := _explore(arrays, run, [], errors)) is None:
+            raise errors[0]
+        errors.clear()  # their frames hold the graph
+        return results[0][0].entries
+    finally:
+        arrays.forks.pop()
 
 
 def _change_detector(arrays: Lifting, roots: list[Any]) -> Callable[[], bool]:

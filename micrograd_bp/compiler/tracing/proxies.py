@@ -12,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..._support import hooks
 from ...engine import Value
+from ...transforms.substitutes.buffers import Buffer, has_values
 from ...user_lines import is_library
 from . import active
 
@@ -42,7 +43,7 @@ def passed_on() -> Arrays:
     return arrays
 
 
-class CapturedArray(np.ndarray[Any, Any]):
+class CapturedArray(Buffer):
     """The real numbers. It passes on the calls that NumPy would not hand to a tracer."""
 
     def __getitem__(self, key: Any) -> Any:
@@ -51,7 +52,8 @@ class CapturedArray(np.ndarray[Any, Any]):
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, item: Any) -> None:
-        if is_traced((key, item)) and not isinstance(item, Value) and (arrays := active.arrays()):
+        is_for_values = isinstance(item, Value) or (self.origin and has_values(item))
+        if is_traced((key, item)) and not is_for_values and (arrays := active.arrays()):
             arrays.claim(self)
         super().__setitem__(key, item)
 
@@ -62,17 +64,6 @@ class CapturedArray(np.ndarray[Any, Any]):
 
     def take(self, *args: Any, **options: Any) -> Any:
         return (np.take if is_traced(args) else np.ndarray.take)(self, *args, **options)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        if return_scalar:
-            return array[()]
-        return array.view(CapturedArray) if type(array) is np.ndarray else array
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.view(np.ndarray).__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return repr(self.view(np.ndarray))
 
 
 class ReadProxy(hooks.TracedArray, NDArrayOperatorsMixin):

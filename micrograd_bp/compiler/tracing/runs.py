@@ -28,7 +28,7 @@ from ..ir.passes import DEAD
 from .arrays.dispatch import Arrays
 from .arrays.lifting import Site
 from .arrays.numpys_own import OVERRIDES
-from .context import Evaluate
+from .context import Compile, Evaluate
 from .proxies import CapturedArray
 from .recorder import HashObserver, Observer, Recorder, Trace
 
@@ -38,6 +38,7 @@ Proxies = dict[Node, Callable[[Any], Any]]
 
 class Backend(NamedTuple):
     evaluate: Evaluate
+    compile: Compile
     # The graph as straight code, if that is how it will run. It is also told of rows' branches.
     flatten: Callable[[Trace, bool], Graph | None]
 
@@ -163,6 +164,7 @@ class Runs:
         live = [x.target for x in reach.of(nodes.Array) if x.cost > CHEAP and not x.shared]
         live = live if program.reads_in_place and not self.writable else []
         arrays = Arrays(recorder, self.backend.evaluate, self.checks_now, live, copy.owns)
+        arrays.compile = self.backend.compile
         recorder.arrays, arrays.is_lifting = arrays, "arrays" not in given_up
         arrays.expected_spills = like.spills if like and not isinstance(copy, Trial) else None
         try:

@@ -18,6 +18,7 @@ from ...captured.reach import Reach
 from ...captured.readings import Node, Place
 from ...errors import TraceError
 from ...transforms.floats import may_hash
+from ...transforms.substitutes.namespaces import Substitution
 from ...user_lines import describe, raised_at
 from ..guards import selection
 from ..guards.cache_guards import Guards
@@ -43,12 +44,28 @@ class Validated(NamedTuple):
     reach: Reach
 
 
+class Attempt(NamedTuple):
+    """With a `substitution`, all runs are on copies, and `for_real` has the side effects.
+
+    If it `is_tentative`, a refusal on a copy is raised at once, so that one with a substitution
+    can follow.
+    """
+
+    is_tentative: bool = False
+    substitution: Substitution | None = None
+    for_real: Callable[[], object] = object
+
+
 class _CopyDiffers(Exception):
     """The program tells the copy from the real things, or finds a name that it does not spell."""
 
 
 def validated_trace(
-    program: Program, backend: Backend, suspects: Collection[Place], checks_now: bool
+    program: Program,
+    backend: Backend,
+    suspects: Collection[Place],
+    checks_now: bool,
+    attempt: Attempt = Attempt(),  # noqa: B008
 ) -> Validated:
     """Afterwards the program's side effects have happened once; after a TraceError, not at all.
 
@@ -56,8 +73,9 @@ def validated_trace(
     """
     whole, attempts = False, 0
     while attempts < _ATTEMPTS:
-        tracer = _Tracer(program, Reach(*program.roots, whole=whole), backend, not attempts)
-        tracer.checks_now = checks_now
+        reach = Reach(*program.roots, whole=whole, substitution=attempt.substitution)
+        tracer = _Tracer(program, reach, backend, not attempts)
+        tracer.checks_now, tracer.attempt = checks_now, attempt
         try:
             found = tracer.settle(suspects)
         except _CopyDiffers:
@@ -77,6 +95,8 @@ def validated_trace(
 class _Tracer(Runs):
     """If it is the `first`, one of its runs is on the real things."""
 
+    attempt = Attempt()
+
     def __init__(self, program: Program, reach: Reach, backend: Backend, first: bool) -> None:
         super().__init__(program, reach, backend)
         self.first, self.has_run = first, not first
@@ -91,24 +111,41 @@ class _Tracer(Runs):
             self.refuse(CHANGED)
         if self.flat and may_hash(reach) and (line := self.line_of_hashing()):
             self.refuse(_HASHED, line)
+        if self.attempt.substitution and self.attempt.substitution.captured:
+            self._refuse_reused_buffers(record)
         repeats = partial(self._repeats, record)
         can_be_hidden = not self.first or all(map(selection.is_data, changes))
         if changes and not (can_be_hidden and repeats(changes)):
             if not self.first or not self._after_a_call(lambda it, its: it._is_settled(trace, its)):
                 self.refuse(STATE.format(selection.named(changes, " in ")))
-            self._agrees(record, Originals(reach))
+            self._run_for_real(record)
             guards = Guards(reach, [], [], trace.captured)
             return Validated(trace, self.flat, record.truncated, shape, guards, reach)
         unread = selection.unread(reach, changes, suspects, repeats)
         untouched = self._untouched(record, unread)
         guards = Guards(reach, unread, untouched, trace.captured)
         if not self.has_run:
-            self._agrees(record, Originals(reach))
+            self._run_for_real(record)
         # Bulky data is copied only now, so a change to it while the trace was made must show.
         could_change = not (reach.is_pure and is_alone())
         if could_change and selection.bulky(reach, unread, untouched, 0) and not repeats(unread):
             guards.expire()
         return Validated(trace, self.flat, record.truncated, shape, guards, reach)
+
+    def _refuse_reused_buffers(self, record: Record) -> None:
+        """A copy's arrays of Values keep what a run wrote, so the next must not read that."""
+        trial = self.trial()
+        with suppress(Exception):
+            self.record(trial)
+            if self.record(trial).trace[:2] == record.trace[:2]:
+                return
+        self.refuse(STATE.format(" in an array"))
+
+    def _run_for_real(self, record: Record) -> None:
+        if self.reach.substitution:
+            self.attempt.for_real()
+        else:
+            self._agrees(record, Originals(self.reach))
 
     def _after_a_call(self, ask: Callable[[_Tracer, Record], bool]) -> bool:
         """What `ask` says of the next call, since the first may set things up."""
@@ -188,7 +225,7 @@ class _Tracer(Runs):
                 if self.size <= MAX_NODES:
                     self._raise_its_own_fault()
                 continue
-            if self.has_run or record.changes:
+            if self.has_run or record.changes or reach.substitution:
                 if self._agrees(record, Trial(reach, self.writable)):
                     return record
             elif self._agrees(record, Originals(reach)):
@@ -220,7 +257,8 @@ class _Tracer(Runs):
                 return
             raise
         except Exception:
-            pass
+            if self.reach.substitution or self.attempt.is_tentative:
+                raise
         self.run_plainly(Originals(self.reach))
         raise _CopyDiffers
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ import numpy as np
 
 from ....engine import Value
 from ....pytree import TreeDef, flatten, unflatten
-from ...ir.arrays import Strided
+from ...ir.arrays import Shape, Strided
 from ...ir.routines import call
 from ..context import NoRule
 from ..numbers import NumberTracer
 from .lifting import Lifting, is_exact
 from .tracer import VALUES, ArrayTracer
+from .ufuncs import FLOAT
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,23 @@ def in_numpy(
     found, succeeded = call(graph, applied, entries, list(map(np.shape, results)))
     arrays.assume(succeeded)
     return unflatten(form, map(partial(_like, arrays), found, results))
+
+
+def call_or_decline(
+    arrays: Lifting,
+    function: Callable[..., Any],
+    xs: Sequence[Any],
+    shapes: Sequence[Shape],
+) -> list[Any]:
+    """`function` on the numbers of `xs`. Where it raises, the whole call is run eagerly."""
+    made = call(arrays.graph, function, [arrays.lift(x).read() for x in xs], shapes)
+    return [arrays.handed(arrays.result(x, FLOAT)) for x in succeeding(arrays, *made)]
+
+
+def succeeding(arrays: Lifting, results: list[Strided], succeeded: int) -> list[Strided]:
+    if not arrays.require(succeeded):
+        arrays.decline("a step that is irregular at these numbers", lasting=False)
+    return results
 
 
 def _ones_like(x: ArrayTracer) -> Any:

@@ -18,15 +18,16 @@ import numpy as np
 
 from ...._support import hooks
 from ....arrays import ValueArray, refusals, value_array
+from ....arrays.ufuncs import LOGICAL
 from ....pytree import TreeDef, leaves
 from ....transforms.loops import Body
 from ....user_lines import user_line
-from .. import derivatives, loops
+from .. import derivatives, loops, solver_calls
 from ..context import NoRule
 from ..numbers import NumberTracer
 from ..proxies import CapturedArray, is_traced
 from . import indexing, masks, ordering, reductions, ufuncs  # noqa: F401 (it adds its rules)
-from .calls import in_numpy
+from .calls import call_or_decline, in_numpy
 from .functions import COMPOSITE, composed
 from .lifting import Lifting, has_values
 from .linalg import PRODUCTS
@@ -48,10 +49,14 @@ _signature = cache(inspect.signature)
 
 class Arrays(Lifting):
     has_loops = False
-    is_lifting = True  # False while calls go entry by entry
 
-    is_traced = staticmethod(is_traced)
+    is_traced, call = staticmethod(is_traced), call_or_decline
     variable, slopes = derivatives.variable, derivatives.slopes
+    solve = solver_calls.solve
+
+    def progress(self) -> tuple[int, int]:
+        """It changes whenever the program computes with a Value or a tracer."""
+        return len(self.recorder.computed), self.recorder.calls
 
     def as_values(self, xs: Any) -> Any:
         """`bp.array`; None for what is Values already, or is written out number by number."""
@@ -59,11 +64,6 @@ class Arrays(Lifting):
             with suppress(NoRule, ValueError):
                 return self.lift(xs).astype(VALUES)
         return None
-
-    def handed(self, x: Any) -> Any:
-        """An array as the program gets it."""
-        is_real = not self.is_lifting and isinstance(x, ArrayTracer)
-        return self.entries(x, shared=False).copy() if is_real else x
 
     def loop(
         self, body: Body, roots: list[Any], firsts: list[Any], xs: Sequence[Any], length: int
@@ -108,6 +108,8 @@ class Arrays(Lifting):
 
     def ufunc(self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Options) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if ufunc.__name__ in LOGICAL and has_values(inputs):
+            hooks.note_solver(sys._getframe())
         if _is_pandas_asking() or (np.geterr() != self.errors and self._may_raise(inputs)):
             return self.entrywise(function, inputs, options)
         options = {key: x for key, x in options.items() if key != "subok"}
@@ -145,7 +147,7 @@ class Arrays(Lifting):
         is_ours = isinstance(out, ArrayTracer) or type(out) is ValueArray
         if not is_ours and (type(out) is not np.ndarray or out.dtype != VALUES):
             if isinstance(out, np.ndarray) and has_values(args):
-                raise refusals.float_buffer(function.__name__)
+                raise refusals.float_buffer(function.__name__, out)
             if type(out) is CapturedArray:
                 self.claim(out)
             raise NoRule

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import getmodule
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ....arrays import FUNCTIONS as EAGER
+from ....arrays import decompositions
 from ....engine import Value
 from ....pytree import leaves
 from ..context import NoRule
@@ -31,6 +33,7 @@ polyval quantile round select sinc std unwrap var
 COMPOSITE = set(_COMPOSITE.split())
 _FOR_ANY_DATA = ("mean", "var", "std", "select")  # the others follow NumPy on float64 alone
 _FOR_VALUES_ALONE = ("corrcoef", "cov")
+_DECOMPOSITIONS = {name for name, rule in EAGER.items() if getmodule(rule) is decompositions}
 # NumPy's code for these hands its array to C.
 _NEED_MEMORY = ("array2", "array_", "may_share", "save", "shares", "union", "unique")
 
@@ -52,7 +55,9 @@ def composed(
     suits_data = not (has_dtype or name in _FOR_VALUES_ALONE) and all(
         x.dtype == FLOAT or (x.dtype.kind != "f" and name in _FOR_ANY_DATA) for x in xs
     )
-    if name not in COMPOSITE or not (has_values or suits_data):
+    if not (
+        has_values or suits_data if name in COMPOSITE else has_values and name in _DECOMPOSITIONS
+    ):
         raise NoRule
     if has_values and "dtype" in options and np.dtype(options["dtype"]).kind == "f":
         options = {key: x for key, x in options.items() if key != "dtype"}

@@ -19,6 +19,7 @@ from ...._support.scalars import is_number
 from ....arrays import ValueArray
 from ....data.ndarrays import PLAIN_ARRAYS, Array, span
 from ....engine import Value
+from ....transforms.substitutes.buffers import Buffer
 from ...ir.arrays import Strided, dense, whole
 from ..context import Context, Evaluate, NoRule
 from ..numbers import LARGEST_INT, NumberTracer, number_of, specialised, unless_nan
@@ -27,7 +28,7 @@ from ..recorder import Recorder
 from .storage import Storage, positions, through
 from .tracer import VALUES, ArrayTracer
 
-_ARRAYS = (*PLAIN_ARRAYS, ValueArray, CapturedArray)
+_ARRAYS = (*PLAIN_ARRAYS, ValueArray, Buffer, CapturedArray)
 _MOST_ENTRIES = 2**31
 BORROWED = "a write into a view of a captured array or of a loop's row"
 Site = tuple[Any, int]  # code, and a line. The offset of a call shifts as Python specialises it
@@ -35,6 +36,8 @@ Site = tuple[Any, int]  # code, and a line. The offset of a call shifts as Pytho
 
 class Lifting(Context):
     """The `live` captured arrays are read where they lie, at each call. Others are constants."""
+
+    is_lifting = True  # False while calls go entry by entry
 
     def __init__(
         self,
@@ -196,6 +199,11 @@ class Lifting(Context):
             layout = layout._replace(offset=layout.offset + shift)
         found = _guarded(through(storage.memory, layout), x.writeable)
         return found.view(ValueArray) if found.dtype == VALUES else found
+
+    def handed(self, x: Any) -> Any:
+        """An array as the program gets it."""
+        is_real = not self.is_lifting and isinstance(x, ArrayTracer)
+        return self.entries(x, shared=False).copy() if is_real else x
 
     def real(self, x: Any) -> Any:
         """A nest with real arrays and numbers for its tracers."""

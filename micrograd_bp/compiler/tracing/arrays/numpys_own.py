@@ -16,6 +16,7 @@ import numpy as np
 
 from ....engine import Value
 from ....pytree import leaves
+from ....transforms.substitutes import builtin
 from ...ir.arrays import Strided
 from .. import active
 from ..context import NoRule
@@ -121,7 +122,8 @@ def _maker(original: Callable[..., Any]) -> Callable[..., Any]:
             passed_on()
             with suppress(NoRule):
                 return _MAKERS[original](*args, **options)
-        frame = sys._getframe(1)
+        frame: Any = sys._getframe(1)
+        frame = frame.f_back if frame.f_globals is vars(builtin) else frame
         return _made(original(*args, **options), (frame.f_code, frame.f_lineno, "buffer"))
 
     return make

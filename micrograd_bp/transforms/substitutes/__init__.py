@@ -1,0 +1,1 @@
+"""Substitutes for the calls that never ask a Value: `math`, `float`, float buffers and SciPy."""
