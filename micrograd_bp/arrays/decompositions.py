@@ -35,7 +35,7 @@ class _Regular(NamedTuple):
         return tuple(results)
 
 
-def _in_numpy(function: Any, a: Any, shapes: list[tuple[int, ...]], *options: Any) -> list[Any]:
+def _in_numpy(function: Any, a: Any, shapes: list[Any], *options: Any) -> list[Any]:
     """Constants from a's numbers. The last marks the irregular places, or is None if none is."""
     if arrays := hooks.traced_arrays():
         stacks = [a.shape[:-2] + shape for shape in shapes]
@@ -91,7 +91,7 @@ def _eigh_numbers(a: Any) -> tuple[Any, ...]:
 
 
 @implements("linalg.eigh")
-def _eigh(a: Any, UPLO: str = "L", *, vectors: bool = True) -> Any:
+def _eigh(a: Any, UPLO: Any = "L", *, vectors: bool = True) -> Any:
     a, n = _matrix(a), np.shape(a)[-1]
     np.linalg.eigh(np.zeros((1 + (n != a.shape[-2]), 1)), UPLO)  # for NumPy's own errors
     a = a if UPLO.upper() == "L" else a.mT
@@ -167,10 +167,10 @@ def _svdvals(x: Any) -> Any:
     return _svd(x, compute_uv=False)
 
 
-def _qr_numbers(a: Any, mode: str) -> tuple[Any, ...]:
+def _qr_numbers(a: Any, mode: Any) -> tuple[Any, ...]:
     q, r = np.linalg.qr(a, mode)
     lengths = np.linalg.norm(a, axis=-2)[..., : min(a.shape[-2:])]
-    return q, r, abs(_diagonal(r)) <= _TIE * lengths
+    return q, r, (abs(_diagonal(r)) <= _TIE * lengths) | ~np.isfinite(a).all()
 
 
 @implements("linalg.qr")
@@ -183,7 +183,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     shapes = [(m, m if full else k), (m if full else k, n)]
     q, r, deficient = _in_numpy(_qr_numbers, a, shapes, "complete" if full else "reduced")
     if deficient is not None:
-        why = "the matrix's columns are dependent, so Q and R are not determined"
+        why = "the matrix's columns are dependent, or not finite, so Q and R are not determined"
         q, r = (degenerate.unknown(x, a, why) for x in (q, r))
     else:
         moved = q[..., :k] + _change(a)[..., :k] @ np.linalg.inv(r[..., :k, :k])

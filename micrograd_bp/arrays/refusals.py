@@ -81,7 +81,7 @@ def _explain(error: Exception) -> None:
     # A solver calls the user's code, so the call to blame is the first after their last.
     last = max((k for k, x in enumerate(frames) if x.f_code.co_filename == line[0]), default=0)
     inside = [(module, name) for module, name in calls[last:] if re.match(r"scipy\.[a-z]", module)]
-    if re.search("complex", str(error)) and re.search("Value|Tracer|one real", str(error)):
+    if re.search("'complex'.*'Value'|'Value'.*'complex'|got complex", str(error)):
         raise TypeError(describe(line, f"this does not take Values. {_COMPLEX}")) from error
     if inside and re.search(rf"{_ABOUT_OBJECTS}|[Oo]bject|Value", str(error)):
         module, name = next((x for x in inside if not x[1].startswith("_")), inside[0])

@@ -175,7 +175,10 @@ class Jitted:
         if may_stray and not np.isfinite(answer).all():
             if path.is_substituted or not isinstance(path.runner, InLoops):
                 return None  # floats might skip this NaN, or raise an error that is caught
-            caller.compare(path)
+            try:
+                caller.compare(path)
+            except TypeError:  # eagerly, substitutes may give the floats' answer
+                return None
         plain = derivative.is_usual and not kwargs and not parts.values
         plain = plain and path.doubt is not Doubt.ALWAYS
         if plain and trees == (LEAF,) and blocks[0].ndim:

@@ -145,16 +145,19 @@ class Derivative:
         )
         # A jitted function at the bottom compiles the whole nest of derivatives.
         self.jitted: Any = inner.jitted if inner else fn if hasattr(type(fn), "on_floats") else None
-        self.innermost: Derivative | None = inner and (inner.innermost or inner)
         self.is_usual = bool(self.jitted) and self.key[1:4] == ((0,), True, False)
 
     def __repr__(self) -> str:
         return f"<{self.job} of {self.__wrapped__!r}>"
 
     @property
+    def innermost(self) -> Derivative:
+        return self.__wrapped__.innermost if type(self.__wrapped__) is Derivative else self
+
+    @property
     def function(self) -> Function:
         """The user's own, at the bottom of the nest."""
-        return (self.jitted or self.innermost or self).__wrapped__
+        return (self.jitted or self.innermost).__wrapped__
 
     def of(self, fn: Function) -> Derivative:
         """The same nest of derivatives, with `fn` at the bottom."""
@@ -308,7 +311,7 @@ class Derivative:
         self, point: Point, jit: Any = None, at_hand: Any = None
     ) -> tuple[list[Any], floats.Run]:
         """All that the user gave, and a way to run the function on a copy of that."""
-        inner, fn = self.innermost or self, self.function
+        inner, fn = self.innermost, self.function
 
         def run(copied: Any, blocks: list[Any], way: str) -> Any:
             if way == "at hand":

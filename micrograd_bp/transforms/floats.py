@@ -33,7 +33,7 @@ from .blocks import flat, numbers_of
 
 # From a copy of what the function reaches, and x's blocks: its "floats", "values" or "slopes",
 # or the values that compiled code has "at hand".
-Run = Callable[[Callable[[Any], Any], list[Array], str], Array]
+Run = Callable[[Any, list[Array], str], Array]
 
 _TESTS_OF_TYPE = {"type", "isinstance", "__class__", "isscalar", "hasattr", "getattr", "dtype"}
 _MATRICES = {"matrix", "asmatrix", "bmat"}
@@ -121,7 +121,7 @@ def check(
 
     `found` has those results, if they are at hand, and `notes` what their run has met.
     """
-    key, reach = (key_of(roots), given is None), None
+    key, reach = (key_of(roots), bool(given)), None
     if (doubt := _doubts.get(key)) is None:
         doubt = doubt_of(reach := given or Reach(*roots))
     keeps_a_bool = any(at in code.kept_comparisons(body) for body, at in notes.comparisons)
@@ -189,7 +189,11 @@ def key_of(roots: list[Any]) -> tuple[Any, ...]:
             found += gc.get_referents(*item.__closure__ or ())
             if not is_library(item.__globals__.get("__name__")):
                 found += map(item.__globals__.get, code.mentions(item.__code__).variables)
-    return tuple(x.__code__ if type(x) is FunctionType else type(x) for x in found)
+    # A copy with substitutes has built-ins of its own, and what holds for it may not for the real.
+    return tuple(
+        (x.__code__, x.__builtins__.get("float") is float) if type(x) is FunctionType else type(x)
+        for x in found
+    )
 
 
 class _Comparison:
@@ -248,6 +252,7 @@ class _Comparison:
         if (found := self.results(blocks, "at hand")) is not None and _agree(expected, found, 0.0):
             return
         actual = self.results(blocks, "values")
+        actual = found if actual is None else actual
         if actual is not None and not _agree(expected, actual, 0.0):
             self.judge(blocks, expected, actual)
 

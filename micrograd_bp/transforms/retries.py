@@ -79,7 +79,7 @@ def run(derivative: Any, point: Any, nested: bool) -> Any:
 def _substituted(
     derivative: Any, point: Any, nested: bool, snapshot: _Snapshot, undo: Callable[[], object]
 ) -> Any:
-    inner, reach = derivative.innermost or derivative, snapshot.reach
+    inner, reach = derivative.innermost, snapshot.reach
 
     def on(copy: Copy) -> Any:
         function, results = copy(derivative.function), []

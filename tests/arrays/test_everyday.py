@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import statistics
 from math import nan
 
 import numpy as np
@@ -175,14 +176,9 @@ def test_another_array_class_gets_its_turn():
 @pytest.mark.parametrize(
     "fn, words",
     [
-        (lambda p: scipy.stats.norm.logpdf(1.0, *p), "logpdf of scipy.stats.*gammaln.*log_ndtr"),
-        (lambda p: scipy.stats.poisson.logpmf(2, p[0]), "logpmf of scipy.stats.*xlogy"),
-        (scipy.special.logsumexp, "logsumexp of scipy.special.*np.logaddexp.reduce"),
-        (lambda p: scipy.special.polygamma(1, p[0]), r"polygamma of.*zeta\(2, x\)"),
-        (lambda p: scipy.linalg.cho_factor(np.diag(p)), "scipy.linalg.*np.linalg's solve"),
-        (lambda p: np.linalg.det(np.array([p, p])), r"plain array.*bp\.array"),
-        (lambda p: np.exp(np.array([1.0, p[0]])), r"plain array.*bp\.array"),
-        (lambda p: np.linalg.eigh(np.diag(p)), "np.linalg.eigh does not take Values"),
+        (lambda p: scipy.linalg.lu(np.diag(p)), "scipy.linalg.lu.*symmetric decompositions"),
+        (lambda p: statistics.NormalDist().cdf(p[0]), r"NormalDist.*bp\.primitive"),
+        (lambda p: np.linalg.eigvals(np.diag(p)), "np.linalg.eigvals does not take.*eigh"),
         (lambda p: p.sum(dtype=int), "dtype=int"),
     ],
 )

@@ -10,19 +10,7 @@ from scipy import linalg, special, stats
 
 import micrograd_bp as bp
 
-# What the programs reach for, and what the errors advise in its place.
-buffer, lgamma, cholesky = np.asarray, math.lgamma, lambda K: linalg.cho_factor(K, lower=True)[0]
 logpdf, cdf, logsumexp = stats.norm.logpdf, stats.norm.cdf, special.logsumexp
-ADVISED = {
-    "buffer": bp.array,
-    "lgamma": special.gammaln,
-    "cholesky": np.linalg.cholesky,
-    "logpdf": lambda x, loc, scale: (
-        -0.5 * ((x - loc) / scale) ** 2 - np.log(scale * np.sqrt(2 * np.pi))
-    ),
-    "cdf": special.ndtr,
-    "logsumexp": np.logaddexp.reduce,
-}
 
 r = np.random.default_rng(0)
 n = 12
@@ -95,7 +83,7 @@ def mixture_einsum(p):
 @program(0.7)
 def gp_cho(p):
     K = np.exp(-0.5 * (x[:, None] - x) ** 2 / p[0] ** 2)
-    L = cholesky(K + 0.1 * np.eye(n))
+    L = linalg.cho_factor(K + 0.1 * np.eye(n), lower=True)[0]
     return np.sum(np.log(np.maximum(np.diagonal(L), 1e-200))) + y @ np.linalg.solve(
         K + 0.1 * np.eye(n), y
     )
@@ -103,7 +91,7 @@ def gp_cho(p):
 
 @program(0.1, 0.3, 0.9)
 def ar1_buffer(p):
-    ll = buffer(np.zeros(n))
+    ll = np.zeros(n)
     for i in range(1, n):
         ll[i] = -0.5 * np.log(p[2]) - 0.5 * (y[i] - p[0] - p[1] * y[i - 1]) ** 2 / p[2]
     return ll.sum()
@@ -111,7 +99,7 @@ def ar1_buffer(p):
 
 @program(0.0, 0.1, 0.1, 0.05, 0.7)
 def gjr_garch(p):
-    s2 = buffer(np.repeat(np.var(y), n))
+    s2 = np.repeat(np.var(y), n)
     e = y - p[0]
     for t in range(1, np.size(y, 0)):
         s2[t] = (
@@ -123,7 +111,7 @@ def gjr_garch(p):
 @program(0.3, 0.3, 0.8)
 def garch_ones(p):
     w, a, b = p**2
-    v = buffer(np.ones(n))
+    v = np.ones(n)
     for i in range(1, n):
         v[i] = w + a * y[i - 1] ** 2 + b * v[i - 1]
     return 0.5 * (np.log(v) + y**2 / v).sum()
@@ -159,7 +147,7 @@ def tobit(p):
     h = np.dot(X, p[:2])
     s = np.exp(p[2])
     z = y <= 0
-    ll = buffer(np.zeros(n))
+    ll = np.zeros(n)
     ll[z] = np.log(cdf(-h[z] / s))
     ll[~z] = logpdf((y - h)[~z] / s, 0, 1) - np.log(s)
     return -ll.sum()
@@ -262,7 +250,7 @@ def rescorla_probit(p):
 
 @program(0.3, 1.2)
 def q_learning(p):
-    Q = buffer(np.zeros(2))
+    Q = np.zeros(2)
     L = 0
     for a, w in zip(c, y, strict=True):
         Q[a] += p[0] * (w - Q[a])
@@ -279,7 +267,7 @@ def q_scipy_softmax(p):
 
 @program(2, 3)
 def betabinomial_math(p):
-    return sum(lgamma(v) for v in k + p[0]) - np.log(p[0] + p[1])
+    return sum(math.lgamma(v) for v in k + p[0]) - np.log(p[0] + p[1])
 
 
 @program(2, 3)
@@ -328,16 +316,11 @@ def erf_step(p):
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, bp.jit], ids=["eager", "jit"])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_it_runs_as_it_is_or_after_the_advice(name, wrap, monkeypatch):
+def test_it_runs_as_it_is(name, wrap):
     fn, p = PROGRAMS[name]
     if name == "q_scipy_softmax":  # in 1.13 it turned every object array away
         pytest.importorskip("scipy", "1.17")
     value, slopes = fn(p), [(fn(p + h) - fn(p - h)) / 2e-6 for h in 1e-6 * np.eye(len(p))]
-    if ADVISED.keys() & set(fn.__code__.co_names) or name == "betabinomial_math":
-        with pytest.raises(TypeError, match=r"does not take Values|bp\.array"):
-            bp.grad(wrap(fn))(p)
-        for key, advised in ADVISED.items():
-            monkeypatch.setitem(globals(), key, advised)
     found = bp.value_and_grad(wrap(fn))(p)
     assert_allclose(found[0], value, rtol=1e-12)
     assert_allclose(found[1], slopes, rtol=1e-6, atol=1e-6)

@@ -470,18 +470,23 @@ def test_errstate_holds_for_data_at_a_later_call(lowering):
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize(
-    "fn",
+    ("fn", "is_refused"),
     [
-        lambda p, x: np.nan_to_num(np.array([x[0] * p[0], x[1] * p[1]])).sum(),
-        lambda p, x: pd.Series(x * p[0]).count() * p[1] + pd.Series(x * p).dropna().sum(),
-        lambda p, x: np.min((x[0], p[0])),
+        (lambda p, x: np.nan_to_num(np.array([x[0] * p[0], x[1] * p[1]])).sum(), False),
+        (lambda p, x: pd.Series(x * p[0]).count() * p[1] + pd.Series(x * p).dropna().sum(), True),
+        (lambda p, x: np.min((x[0], p[0])), False),
     ],
 )
-def test_a_later_nan_among_plain_objects_gives_the_floats_answer_or_a_refusal(fn, lowering):
+def test_a_later_nan_among_plain_objects_gives_the_floats_answer_or_a_refusal(
+    fn, is_refused, lowering
+):
     f, p, x = bp.value_and_grad(bp.jit(fn)), np.array([1.0, 2]), np.array([nan, 2])
     assert f(p, p + 1)[0] == fn(p, p + 1)
-    with pytest.raises(TypeError, match="on floats, but"):
-        f(p, x)
+    if is_refused:
+        with pytest.raises(TypeError, match="on floats, but"):
+            f(p, x)
+    else:
+        np.testing.assert_equal(f(p, x)[0], fn(p, x))
 
 
 def stored(buffer, key, item):

@@ -4,7 +4,6 @@ import builtins
 import cmath
 import logging
 import math
-import sys
 import threading
 import warnings
 from contextlib import nullcontext
@@ -27,9 +26,10 @@ DATA = np.array([0.3, -1.2, 0.8, 0.5])
 WAYS = pytest.mark.parametrize("wrap", [lambda f: f, bp.jit], ids=["eager", "jit"])
 
 NOT_OF_FLOATS = {"comb", "factorial", "gcd", "isqrt", "lcm", "perm"}
+OF_TWO = "atan2 copysign fmod hypot isclose log nextafter pow remainder"
 ARGUMENTS = {
     **dict.fromkeys(
-        ["atan2", "copysign", "fmod", "hypot", "isclose", "log", "nextafter", "pow", "remainder"],
+        OF_TWO.split(),
         tuple,
     ),
     **dict.fromkeys(["fsum", "prod"], lambda x: [(y for y in x)]),
@@ -313,7 +313,7 @@ def test_a_program_that_works_today_sees_the_real_names(wrap):
     seen = []
 
     def f(a):
-        seen.append((math is sys.modules["math"], float is builtins.float, type(a)))
+        seen.append((math.exp.__self__ is math, float is builtins.float, type(a)))
         return a * np.zeros(1).sum() + a * math.exp(0)
 
     assert bp.grad(wrap(f))(1.0) == 1
@@ -336,27 +336,26 @@ def test_its_own_error_is_raised_after_one_run(wrap):
 @WAYS
 @pytest.mark.parametrize("ending", [None, ZeroDivisionError, KeyboardInterrupt])
 def test_other_threads_and_later_code_see_the_real_modules(wrap, ending):
-    before, looks = dict(vars(HELPERS)), []
+    before, looks, done = dict(vars(HELPERS)), set(), threading.Event()
 
-    def look(a):
-        thread = threading.Thread(target=lambda: looks.append(HELPERS.sees_the_real_names()))
-        thread.start()
-        thread.join()
-        return a
-
-    looked_at = bp.primitive(look, lambda a, y: (1.0,))
+    def look():
+        while not done.wait(1e-4):
+            looks.add(HELPERS.sees_the_real_names())
 
     def f(a):
-        y = looked_at(HELPERS.decay(float(a)) * math.exp(a))
+        y = sum(HELPERS.decay(float(a)) * math.exp(a) for _ in range(500))
         if ending:
             raise ending
         return y
 
-    with pytest.raises(ending) if ending else nullcontext():
-        assert bp.grad(wrap(f))(0.0) == 1
-    assert looks
-    assert all(looks)
-    assert vars(HELPERS) == before
+    (thread := threading.Thread(target=look)).start()
+    try:
+        with pytest.raises(ending) if ending else nullcontext():
+            assert [bp.grad(wrap(f))(0.0) for _ in range(3)] == [500] * 3
+    finally:
+        done.set()
+        thread.join()
+    assert (looks | {HELPERS.sees_the_real_names()}, vars(HELPERS)) == ({True}, before)
 
 
 def test_outside_a_derivative_nothing_is_replaced():

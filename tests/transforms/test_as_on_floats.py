@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import fixed_quad
+from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize
 from scipy.stats import norm
 
@@ -19,6 +20,7 @@ from micrograd_bp import Value as V
 compiled = pytest.mark.parametrize("wrap", [lambda fn: fn, bp.jit], ids=["eager", "jit"])
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 Y, LONG = pd.Series([1.0, 2, 4, 3]), np.linspace(0, 1, 1000)
+SPLINE = CubicSpline([0, 2], [1, 2])
 
 
 @compiled
@@ -74,6 +76,12 @@ def swallowing_scipys(a):
     return -np.inf
 
 
+def swallowing_a_spline(a):
+    with contextlib.suppress(TypeError):
+        return SPLINE(a)
+    return -np.inf
+
+
 def dividing(a):
     try:
         return 1 / (a - 1)
@@ -89,21 +97,17 @@ def helper(a):
 @pytest.mark.parametrize(
     ("fn", "x", "words"),
     [
-        (swallowing, 1.0, r"math\.exp.*`except` hides.*turning a Value into a float"),
-        (swallowing_scipys, 1.0, "norm.logpdf.*`except` hides"),
-        (lambda a: np.sum(swallowing(a) * a * LONG), 1.0, "`except` hides"),
+        (swallowing_a_spline, 1.0, "SPLINE.*`except` hides"),
+        (lambda a: np.sum(swallowing_a_spline(a) * a * LONG), 1.0, "`except` hides"),
         (dividing, 1.0, "gives 0 on floats, but inf"),
-        (lambda a: 2 * a if isinstance(a, float) else 3 * a, 1.0, "gives 2 on floats.*isinstance"),
-        (lambda a: 2 * a if isinstance(a, float) else 3 * a, 0.0, "isinstance"),
         (lambda a: 2 * a if isinstance(a, numbers.Real) else 3 * a, 1.0, "isinstance"),
-        (lambda a: 2 * a if np.isscalar(a) else 3 * a, 1.0, "isscalar"),
+        (lambda a: 2 * a if isinstance(a, numbers.Real) else 3 * a, 0.0, "isinstance"),
         (lambda a: helper(a) + 1, 1.0, "type"),
         (lambda a: np.sum(helper(a) * LONG), 1.0, "type"),
         (lambda a: 2 * a if a in {0, 1} else 3 * a, 1.0, "A set or a dict"),
         (lambda a: a * {1.0: 2}.get(a, 3), 1.0, "A set or a dict"),
         (lambda a: ((Y - a * Y.shift(1)) ** 2).sum(), 0.5, "12.25 on floats, but nan.*pandas"),
         (lambda a: a * (a * Y.shift(1)).count(), 0.5, "1.5 on floats, but 2.*pandas"),
-        (lambda a: np.array([np.log(a), a]).max(), -1.0, "nan on floats.*plain object array"),
     ],
 )
 def test_where_floats_would_go_another_way_it_is_refused(wrap, fn, x, words):
@@ -115,9 +119,27 @@ def test_where_floats_would_go_another_way_it_is_refused(wrap, fn, x, words):
 
 @compiled
 @pytest.mark.parametrize(
+    ("fn", "x", "slope"),
+    [
+        (swallowing, 1.0, math.e),
+        (swallowing_scipys, 1.0, -1),
+        (lambda a: np.sum(swallowing(a) * a * LONG), 1.0, 1000 * math.e),
+        (lambda a: 2 * a if isinstance(a, float) else 3 * a, 1.0, 2),
+        (lambda a: 2 * a if isinstance(a, float) else 3 * a, 0.0, 2),
+        (lambda a: 2 * a if np.isscalar(a) else 3 * a, 1.0, 2),
+        (lambda a: np.array([np.log(a), a]).max(), -1.0, np.nan),
+    ],
+)
+def test_or_else_substitutes_take_it_the_way_that_floats_go(wrap, fn, x, slope):
+    found = bp.value_and_grad(wrap(fn))(x)
+    assert_allclose(found[0], fn(x), rtol=1e-13)
+    assert np.isnan(slope) or found[1] == pytest.approx(slope)
+
+
+@compiled
+@pytest.mark.parametrize(
     ("fn", "later"),
     [
-        (lambda a: np.array([np.log(a), a]).max(), -1.0),
         (lambda a: np.log(a * Y - 1.5).sum(), 1.0),
         (dividing, 1.0),
         (lambda a: a * np.log(a * Y - 1.5).count(), 1.0),

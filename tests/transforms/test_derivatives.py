@@ -1,6 +1,6 @@
 """evaluate, grad, value_and_grad, jacobian and hessian."""
 
-import math
+import cmath
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -169,7 +169,7 @@ def test_a_hand_written_step_that_names_no_inputs_raises_too():
 
 def test_an_exception_leaves_no_state_behind():
     with pytest.raises(TypeError, match="cut its gradient"):
-        bp.hessian(math.exp)(1.0)
+        bp.hessian(cmath.exp)(1.0)
     assert type(bp.grad(Value.exp)(1.0)) is float
 
 

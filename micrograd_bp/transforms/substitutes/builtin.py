@@ -166,6 +166,8 @@ def of_numpy(original: Function, for_values: set[object]) -> Function:
 def _on_values(original: Function, name: str, args: Any, options: dict[str, Any]) -> Any:
     if name in _WRITING and args and isinstance(args[0], Buffer):
         args[0].take_values()
+    if name == "isscalar":
+        return isinstance(args[0], Value)
     if name == "fromiter":
         return as_array(list(args[0]))
     if name in ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "full"):

@@ -175,7 +175,9 @@ class Flow(Problem):
             options["mxstep"] = 10 * (options.get("mxstep") or 500)
         return self.run(f, start, options, self.reads.replace("steps", "t_eval"), *data)[0]  # type: ignore[no-any-return]
 
-    def run(self, f: Any, start: Array, options: Any, reads: str, span: Array, times: Array) -> Any:
+    def run(
+        self, f: Any, start: Array, options: Any, reads: str, span: Array, times: Array
+    ) -> tuple[Any, ...]:
         """The rows, the counts of evaluations, and the times."""
         scipy = sys.modules["scipy.integrate"]
         if self.name == "odeint":
@@ -196,7 +198,7 @@ class Steps(Flow):
 
     has_derivative = False
 
-    def run(self, *args: Any) -> Any:  # type: ignore[override]
+    def run(self, *args: Any) -> Any:
         return super().run(*args)[2:]
 
 
@@ -246,7 +248,7 @@ class Root(Problem):
         seeds = np.eye(n) if is_system else np.array([np.ones(n), 1 + np.arange(n) * 0.618 % 1])
         system = field.system(((field.size,) * len(seeds),))
 
-        def linear(x: Array) -> tuple[Array, Array]:
+        def linear(x: Array) -> tuple[Any, Any]:
             rows = system(0.0, np.append(x, seeds))[0].reshape(1 + len(seeds), -1)
             is_apart = is_system or np.allclose(rows[2], rows[1] * seeds[1], 1e-9, 0, True)
             if rows.shape[1] != n or not is_apart:
