@@ -191,7 +191,9 @@ def key_of(roots: list[Any]) -> tuple[Any, ...]:
                 found += map(item.__globals__.get, code.mentions(item.__code__).variables)
     # A copy with substitutes has built-ins of its own, and what holds for it may not for the real.
     return tuple(
-        (x.__code__, x.__builtins__.get("float") is float) if type(x) is FunctionType else type(x)
+        (x.__code__, getattr(x, "__builtins__", {}).get("float") is float)
+        if type(x) is FunctionType
+        else type(x)
         for x in found
     )
 
