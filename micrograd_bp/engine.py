@@ -108,7 +108,7 @@ class Value(NumPyScalar):
     def __bool__(self) -> bool:
         return not stands_for_float(self) or bool(self != 0)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Any:
         return pickling.reduce(self, topological)
 
     __setstate__ = pickling.restore

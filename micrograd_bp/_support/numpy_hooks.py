@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn
 
+from .hooks import stands_for_float
 from .operators import binary, reflected, unary
-from .shims import Node
+from .shims import Node, is_formatting
 
 MASKED = (
     "np.ma would take a Value's bare number, and cut its gradient. Drop the masked entries first, "
@@ -28,6 +30,19 @@ def _arrays() -> Any:
     return arrays
 
 
+def _as_a_float(get: Callable[[Any], Any]) -> Any:
+    """An attribute that only a Value within a derivative has. Others would pass for tensors."""
+
+    def getter(self: Node) -> Any:
+        if not stands_for_float(self):
+            raise AttributeError(
+                "a Value has this only within grad and its kin; its number is .data"
+            )
+        return get(self)
+
+    return property(getter)
+
+
 class NumPyScalar(Node):
     __slots__ = ()
 
@@ -44,6 +59,9 @@ class NumPyScalar(Node):
         """np.ma computes with the `_data` of anything, past both hooks, and then asks for this."""
         raise TypeError(MASKED)
 
+    T = real = _as_a_float(lambda self: self)
+    item = tolist = _as_a_float(lambda self: lambda: self)
+
     __mod__, __rmod__ = binary("remainder"), reflected("remainder")
     __floordiv__, __rfloordiv__ = binary("floor_divide"), reflected("floor_divide")
     __floor__, rint = unary("floor"), unary("rint")
@@ -54,7 +72,9 @@ class NumPyScalar(Node):
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
 
-    def __int__(self) -> NoReturn:
+    def __int__(self) -> int:
+        if is_formatting(sys._getframe(1)):
+            return 0 if self._text("").startswith("~") else int(self._data)
         raise TypeError(
             "a Value is not an int. To look up by one, write bp.take(table, v); for the whole "
             "part as a Value, np.trunc(v); and for a plain int, v.astype(int)"

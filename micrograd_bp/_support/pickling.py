@@ -6,6 +6,7 @@ each then finds its own inputs copied already, and the recursion stays one level
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any
 
 from ..op_table import Op
 from ..ops import OPS
-from .hooks import recorder
+from .hooks import recorder, stands_for_float
 from .members import members
 from .shims import Node
 
@@ -34,7 +35,9 @@ class _Visit:
         return tuple, ()
 
 
-def reduce(node: Node, topological: Callable[..., list[Any]]) -> tuple[Any, ...]:
+def reduce(node: Node, topological: Callable[..., list[Any]]) -> Any:
+    if stands_for_float(node) and sys._getframe(2).f_globals.get("__name__") == "copy":
+        return "itself"  # as a float's copy is. A new node would be cut off from x
     if trace := recorder():  # a copy would keep this call's number for ever
         trace.refuse("unseen")
     rule = node._rule

@@ -44,7 +44,7 @@ class Node:
         self._data = number if type(number) is float else to_float(number)
 
     def __float__(self) -> float:
-        if building_graph.get() is not None and _is_formatting(sys._getframe(1)):
+        if is_formatting(sys._getframe(1)):
             return nan if (text := self._text("")).startswith("~") else float(text)
         raise TypeError(
             "turning a Value into a float would cut its gradient. Write v.exp() or np.exp(v) "
@@ -114,8 +114,10 @@ class Node:
         self._rule = Op(self._op, lambda _: step())
 
 
-def _is_formatting(frame: FrameType) -> bool:
-    """Whether it is at a `%`, which asks for a float only to make text of it."""
+def is_formatting(frame: FrameType) -> bool:
+    """Whether it is within a derivative and at a `%`, which asks for a number to make text of."""
+    if building_graph.get() is None:
+        return False
     steps = (x for x in dis.get_instructions(frame.f_code) if x.offset == frame.f_lasti)
     return any(x.argrepr == "%" or x.opname == "BINARY_MODULO" for x in steps)
 

@@ -26,7 +26,7 @@ _WAYS_ROUND = {
     r"linalg\.eig|roots": "Its results may be complex. For a symmetric matrix, use np.linalg.eigh",
     r"polyfit": "Use np.linalg.lstsq(np.vander(x, degree + 1), y)",
     r"interpolate": f"np.interp does, in all its arguments. {_PRIMITIVE}",
-    r"scipy\.linalg": "Its solvers and its symmetric decompositions do, as do those of np.linalg",
+    r"scipy\.linalg": "Its solve, cholesky, eigh, svd, qr, lstsq and expm do, and their kin",
     r"scipy\.(integrate|optimize)": "quad, odeint, solve_ivp and the root finders do",
     r"scipy\.special": f"These do: {', '.join(PUBLIC_NAMES)}. {_PRIMITIVE}",
     r"scipy": f"Write this step with NumPy. {_PRIMITIVE}",

@@ -22,6 +22,7 @@ from ..transforms.floats import doubt_of
 from . import runners
 from .ir.graph import Graph
 from .ir.loops import Builder
+from .lowering.rerolling import rerolled
 from .runners import InLoops, OnTape
 from .tracing.arguments import Form, Parts, rebuild
 from .tracing.arrays.lifting import as_input
@@ -46,10 +47,13 @@ class Path:
     def __init__(
         self, call: Call, suspects: Collection[Place], checks_now: bool, attempt: Attempt
     ) -> None:
-        self._first = call.blocks_in
+        self._first, rolled = call.blocks_in, list[Graph | None]()
 
         def flatten(trace: Trace, has_branches: bool) -> Graph | None:
             most = math.inf if call.shape.note.rows > 1 else 0  # only a tape sweeps several times
+            rolled[:] = [None if most or has_branches else rerolled(trace.graph)]
+            if rolled[0]:  # the trace is then checked on Values only if that costs nothing
+                return runners.as_it_is(trace, self._first)
             return runners.flatten(trace, has_branches, self._first, most)
 
         backend = Backend(runners.evaluate, runners.compiled, flatten)
@@ -71,7 +75,8 @@ class Path:
         self._data = {k: trace.inputs[k].copy() for k in trace.held}
         self._inputs = trace.inputs[self._first + len(call.parts.arrays) :]
 
-        graph, self.size = flat or trace.graph, sum(x.size for x in call.blocks)
+        flat = None if rolled[0] else flat
+        graph, self.size = rolled[0] or flat or trace.graph, sum(x.size for x in call.blocks)
         count = len(trace.graph.sources)
         values = [*range(len(call.parts.values)), *range(count - len(self.captured), count)]
         entries = self.size if flat else sum(not x.ndim for x in call.blocks)

@@ -40,6 +40,8 @@ class Direct(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    meets_floats = False
+
     def start(self, call: Call, fn: Any, trees: Any, blocks: Any, args: Any, kwargs: Any) -> Any:
         return [], Plan(("",), None, 0, 0), fn(*args, **kwargs)
 
@@ -57,6 +59,10 @@ class OnFloats(NamedTuple):
     point: Point
     parts: Parts
     jit: Any
+
+    @property
+    def meets_floats(self) -> bool:
+        return bool(self.jit) and not self.parts.values and "grad" in self.derivative.job
 
     def start(self, *args: Any) -> Any:
         return _traced(self.derivative, *args)

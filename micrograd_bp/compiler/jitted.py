@@ -271,7 +271,9 @@ class Jitted:
                 return None
             while True:
                 try:
-                    return checked(Attempt(False, substitution, caller.for_real))
+                    return checked(
+                        Attempt(False, substitution, caller.for_real, caller.meets_floats)
+                    )
                 except Restart:
                     continue
                 except TraceError as error:  # eagerly, it would have run

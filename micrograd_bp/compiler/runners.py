@@ -26,7 +26,7 @@ from .ir.outline import outlined
 from .ir.passes import optimize, plain_products
 from .lowering.schedule import build
 from .lowering.tape import Tape
-from .lowering.unrolling import flattened, folded
+from .lowering.unrolling import flattened, folded, without_inputs
 from .native.loop_machine import Loops
 from .native.machine import Machine
 from .tracing.recorder import Trace
@@ -229,6 +229,11 @@ def flatten(trace: Trace, has_branches: bool, first: int = 0, most: float = 0) -
     if _speculates(trace.graph, has_branches):
         return None
     return flattened(trace.graph, [len(span(x)) for x in trace.inputs], first, most)
+
+
+def as_it_is(trace: Trace, first: int) -> Graph | None:
+    """The flat graph of scalar code; None for any other."""
+    return without_inputs(trace.graph, [len(span(x)) for x in trace.inputs], first)
 
 
 def compiled(graph: Graph) -> Callable[[Array], Array | int]:

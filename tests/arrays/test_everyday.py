@@ -176,7 +176,7 @@ def test_another_array_class_gets_its_turn():
 @pytest.mark.parametrize(
     "fn, words",
     [
-        (lambda p: scipy.linalg.lu(np.diag(p)), "scipy.linalg.lu.*symmetric decompositions"),
+        (lambda p: scipy.linalg.lu(np.diag(p)), "scipy.linalg.lu.*solve, cholesky"),
         (lambda p: statistics.NormalDist().cdf(p[0]), r"NormalDist.*bp\.primitive"),
         (lambda p: np.linalg.eigvals(np.diag(p)), "np.linalg.eigvals does not take.*eigh"),
         (lambda p: p.sum(dtype=int), "dtype=int"),

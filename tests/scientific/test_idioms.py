@@ -2,6 +2,7 @@
 
 import builtins
 import cmath
+import copy
 import logging
 import math
 import threading
@@ -151,7 +152,32 @@ def with_pandas(x):
     return stats.norm.logpdf(frame["y"] - x[0], 0, x[1]).sum()
 
 
-PROGRAMS = [buffers, derived_buffers, views, data_stays_numbers, conversions, lists, types]
+def as_a_numpy_float(x):
+    text = "%d %.2f" % (x[0], x[1])  # noqa: UP031
+    return (x @ x).item() * x[0].T * x[1].real * bool(text)
+
+
+def copies(x):
+    return copy.deepcopy({"x": [x[0]]})["x"][0] * copy.copy(x[1]) * copy.deepcopy(x)[0]
+
+
+def beside_data(x):
+    np.place(out := DATA.copy(), DATA < 0, x)
+    return np.interp(DATA, [-2, 2], x) @ out
+
+
+PROGRAMS = [
+    as_a_numpy_float,
+    copies,
+    beside_data,
+    buffers,
+    derived_buffers,
+    views,
+    data_stays_numbers,
+    conversions,
+    lists,
+    types,
+]
 PROGRAMS += [Model(2.0), late_imports, swallowed, with_pandas]
 PROGRAMS += [lambda x: HELPERS.decay(x[0]) * x[1], lambda x: SPREAD(DATA[::-1] - 0.6, x[0]).sum()]
 

@@ -34,6 +34,9 @@ def flat_cost(graph: Builder, order: Sequence[int]) -> tuple[float, float]:
     for k in order:
         node, level = graph.nodes[k], graph.level(k)
         if level == graph.top and node[0] != "take" and type(node[0]) is str:
+            worth += _TINY * (
+                node[0] not in _FREE
+            )  # among loops, it is that much slower to compile
             continue
         kind = kind_of(node)
         if kind == "axis" and k != graph.top:
@@ -66,7 +69,7 @@ def flattened(whole: Graph, inputs: Sequence[int], first: int = 0, most: float =
     Its sources are the entries of the `first` inputs, the graph's own, and those of the other
     `inputs`, which are sizes. An array among the outputs gives its entries.
     """
-    if found := _without_inputs(whole, inputs, first):
+    if found := without_inputs(whole, inputs, first):
         return found
     old = Builder(list(whole.nodes))
     roots = [*whole.outputs, *(k for k, _ in whole.guards)]
@@ -91,7 +94,7 @@ def flattened(whole: Graph, inputs: Sequence[int], first: int = 0, most: float =
     return Graph(tuple(nodes), tuple(range(sum(sizes))), tuple(ends[:size]), guards)
 
 
-def _without_inputs(whole: Graph, inputs: Sequence[int], first: int) -> Graph | None:
+def without_inputs(whole: Graph, inputs: Sequence[int], first: int) -> Graph | None:
     """The same, with no copy, for scalar code that only reads its arrays' entries."""
     nodes = list(whole.nodes)
     odd = [k for k, x in enumerate(nodes) if type(x[0]) is not str or x[0] == "take"]

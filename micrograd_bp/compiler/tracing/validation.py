@@ -17,7 +17,7 @@ from ...captured.copying import Originals, is_about_writing, is_alone
 from ...captured.reach import Reach
 from ...captured.readings import Node, Place
 from ...errors import TraceError
-from ...transforms.floats import may_hash
+from ...transforms.floats import Doubt, doubt_of, may_hash
 from ...transforms.substitutes.namespaces import Substitution
 from ...user_lines import describe, raised_at
 from ..guards import selection
@@ -54,6 +54,7 @@ class Attempt(NamedTuple):
     is_tentative: bool = False
     substitution: Substitution | None = None
     for_real: Callable[[], object] = object
+    meets_floats: bool = False  # whether a run on floats will check it, in place of one on Values
 
 
 class _CopyDiffers(Exception):
@@ -225,6 +226,8 @@ class _Tracer(Runs):
                 if self.size <= MAX_NODES:
                     self._raise_its_own_fault()
                 continue
+            if self.attempt.meets_floats and not reach.values and doubt_of(reach) is Doubt.NONE:
+                return record
             if self.has_run or record.changes or reach.substitution:
                 if self._agrees(record, Trial(reach, self.writable)):
                     return record

@@ -50,6 +50,12 @@ class Buffer(np.ndarray[Any, Any]):
     def fill(self, item: Any) -> None:
         self[...] = item
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """NumPy asks a subclass before a plain array, but of two subclasses it asks the first."""
+        if ValueArray in types:
+            return NotImplemented
+        return super().__array_function__(function, types, args, options)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if return_scalar:
             return array[()]

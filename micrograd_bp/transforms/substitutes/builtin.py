@@ -134,7 +134,6 @@ class _Type(type):
 
 
 TYPES = {kind: _Type(kind.__name__, (), {"real": kind}) for kind in (float, int, np.float64)}
-_WRITING = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
 # A trace must be the same each time.
 _EMPTY: dict[str, Function] = {"empty": np.zeros, "empty_like": np.zeros_like}
 
@@ -164,8 +163,8 @@ def of_numpy(original: Function, for_values: set[object]) -> Function:
 
 
 def _on_values(original: Function, name: str, args: Any, options: dict[str, Any]) -> Any:
-    if name in _WRITING and args and isinstance(args[0], Buffer):
-        args[0].take_values()
+    if name == "fill_diagonal" and args and isinstance(args[0], Buffer):
+        args[0].take_values()  # NumPy does not look at what it is filled with
     if name == "isscalar":
         return isinstance(args[0], Value)
     if name == "fromiter":

@@ -20,6 +20,7 @@ from ...ir.loops import Builder, Write
 
 Labels = NDArray[np.int64]  # a piece's number, shifted by _BITS, plus a position in that piece
 _BITS = 40
+_FEW = 256
 _POSITION = (1 << _BITS) - 1
 
 
@@ -89,12 +90,19 @@ class Storage:
         else:
             label = self._labels.item(position)
             piece, place = self._pieces[label >> _BITS], label & _POSITION
-        return Strided(piece.node, (), (), place, piece.outer).entry(self.graph)
+        return _entry(self.graph, piece, place)
 
     def _labelled(self) -> Labels:
         if self._labels is None:
             self._labels = labels(self.graph, 0, self.base).ravel().copy()
         return self._labels
+
+
+def _entry(graph: Builder, piece: Strided, place: int) -> int:
+    if not graph.size(piece.node):
+        return piece.node
+    index = graph.position(place, dict(piece.outer)) if piece.outer else graph.const(place)
+    return graph.take(index, piece.node)
 
 
 def through(memory: Any, view: Strided) -> Any:
@@ -140,6 +148,11 @@ def assembled(graph: Builder, pieces: Sequence[Strided], found: Labels) -> Strid
         return only
     sources, target = found >> _BITS, dense(-1, found.shape)
     used = np.flatnonzero(np.bincount(sources.ravel())).tolist()
+    if 2 * len(used) > found.size > _FEW:  # a Python loop has filled it
+        pairs = zip(sources.ravel().tolist(), (found & _POSITION).ravel().tolist(), strict=True)
+        return target._replace(
+            node=graph.add(("table", *(_entry(graph, pieces[j], k) for j, k in pairs)))
+        )
     home = graph.deepest([k for j in used for k in pieces[j].uses()])
     cuts = [_cuts(found, sources, dim) for dim in range(found.ndim)]
     parts: list[Write] = []
