@@ -84,8 +84,8 @@ def main():
             ]
             (ours, low, steps), (theirs, other, more) = np.median(runs, axis=0)
             print(
-                f"{problem.__name__:<12}{ours:>7.2f}s{theirs:>12.2f}s{theirs / ours:>7.1f}{target:>8}"
-                f"   {low:.4f} in {steps:.0f}, {other:.4f} in {more:.0f}"
+                f"{problem.__name__:<12}{ours:>7.2f}s{theirs:>12.2f}s{theirs / ours:>7.1f}"
+                f"{target:>8}   {low:.4f} in {steps:.0f}, {other:.4f} in {more:.0f}"
             )
 
 

@@ -30,7 +30,7 @@ class _Regular(NamedTuple):
 
     def __call__(self, a: Any) -> tuple[Any, ...]:
         *results, irregular = self.function(a, *self.options)
-        if irregular.any():
+        if np.any(irregular):
             raise LinAlgError("repeated eigenvalues or singular values, or a deficient rank")
         return tuple(results)
 
@@ -60,6 +60,10 @@ def _diagonal(a: Any) -> Any:
     return np.diagonal(a, 0, -2, -1)
 
 
+def _normalised(columns: Any) -> Any:
+    return columns / np.sqrt(np.sum(columns * columns, -2, keepdims=True))
+
+
 def _ties(w: Any) -> Any:
     """Whether each of the sorted `w` equals the one before it."""
     gaps = abs(np.diff(w, prepend=np.inf))
@@ -81,7 +85,7 @@ def _perturbed(gaps: Any, e: Any, ties: Any, vectors: bool) -> tuple[Any, Any]:
         moved = e + e @ x
         x = weights * (moved - x * _diagonal(moved)[..., None, :])
     shifts = _diagonal(moved)
-    turned = (x + unit) / np.sqrt(1 + np.sum(x * x, -2, keepdims=True)) if vectors else None
+    turned = _normalised(x + unit) if vectors else None
     return (shifts, turned) if ties is None else degenerate.repeated(e, ties, shifts, turned)
 
 
@@ -106,6 +110,34 @@ def _eigh(a: Any, UPLO: Any = "L", *, vectors: bool = True) -> Any:
 @implements("linalg.eigvalsh")
 def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return _eigh(a, UPLO, vectors=False)
+
+
+def _eig_numbers(a: Any) -> tuple[Any, ...]:
+    w, v = np.linalg.eig(a)
+    if np.imag(w).any():
+        raise TypeError("this matrix has complex eigenvalues, and Values are real")
+    with np.errstate(all="ignore"):  # rounding splits a defective one by much more than a tie
+        is_irregular = _ties(np.sort(w.real)).any(-1) | ~(np.linalg.cond(v.real) < 1e6)
+    return w.real, v.real, is_irregular
+
+
+@implements("linalg.eig")
+def _eig(a: Any, *, vectors: bool = True) -> Any:
+    a, n = _matrix(a), np.shape(a)[-1]
+    w, v, irregular = _in_numpy(_eig_numbers, a, [(n,), (n, n)])
+    if irregular is not None:
+        why = "an eigenvalue is repeated. For a symmetric matrix, use np.linalg.eigh"
+        w, v = (degenerate.unknown(x, a, why) for x in (w, v))
+    else:
+        e = np.linalg.inv(v) @ _change(a) @ v
+        shifts, turned = _perturbed(w[..., None, :] - w[..., None], e, None, vectors)
+        w, v = w + shifts, _normalised(v @ turned) if vectors else v
+    return type(np.linalg.eig(np.eye(1)))(w, v) if vectors else w
+
+
+@implements("linalg.eigvals")
+def _eigvals(a: Any) -> Any:
+    return _eig(a, vectors=False)
 
 
 def _finite_svd(a: Any, full: bool = False) -> Any:
@@ -155,8 +187,7 @@ def _completed(thin: Any, basis: Any, way_round: str) -> Any:
     """`thin`, and the columns of `basis` that it lacks. Only a single one is determined."""
     rest = basis[..., thin.shape[-1] :]
     if rest.shape[-1] == 1:
-        rest = rest - thin @ (thin.mT @ rest)
-        rest = rest / np.sqrt(np.sum(rest * rest, -2, keepdims=True))
+        rest = _normalised(rest - thin @ (thin.mT @ rest))
     elif rest.size:
         rest = degenerate.unknown(rest, thin, _COLUMNS.format(way_round))
     return np.concatenate([thin, rest], -1) if rest.size else thin

@@ -23,7 +23,7 @@ _PRIMITIVE = (
 _COMPLEX = f"Values are real. Write the real and the imaginary part apart. {_PRIMITIVE}"
 _WAYS_ROUND = {
     r"fft": "Values are real. Multiply by a matrix of cosines and one of sines, or use np.convolve",
-    r"linalg\.eig|roots": "Its results may be complex. For a symmetric matrix, use np.linalg.eigh",
+    r"roots": "Its results may be complex. For a real root, use scipy.optimize.brentq",
     r"polyfit": "Use np.linalg.lstsq(np.vander(x, degree + 1), y)",
     r"interpolate": f"np.interp does, in all its arguments. {_PRIMITIVE}",
     r"scipy\.linalg": "Its solve, cholesky, eigh, svd, qr, lstsq and expm do, and their kin",

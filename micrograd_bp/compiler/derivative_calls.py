@@ -39,8 +39,7 @@ class Direct(NamedTuple):
     fn: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-
-    meets_floats = False
+    meets_floats: bool = False
 
     def start(self, call: Call, fn: Any, trees: Any, blocks: Any, args: Any, kwargs: Any) -> Any:
         return [], Plan(("",), None, 0, 0), fn(*args, **kwargs)

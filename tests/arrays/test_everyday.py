@@ -178,7 +178,7 @@ def test_another_array_class_gets_its_turn():
     [
         (lambda p: scipy.linalg.lu(np.diag(p)), "scipy.linalg.lu.*solve, cholesky"),
         (lambda p: statistics.NormalDist().cdf(p[0]), r"NormalDist.*bp\.primitive"),
-        (lambda p: np.linalg.eigvals(np.diag(p)), "np.linalg.eigvals does not take.*eigh"),
+        (lambda p: np.roots(p), "np.roots does not take.*brentq"),
         (lambda p: p.sum(dtype=int), "dtype=int"),
     ],
 )

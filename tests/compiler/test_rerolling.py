@@ -38,7 +38,8 @@ def program(seed):
             f"  {x}\n" for x in lines
         )
 
-    start = f"def f(p, y):\n a, b, total, shifted, out = p[1], p[2], 0.0, y - p[0], bp.array(np.ones(({ROWS}, 2)))\n"
+    start = "def f(p, y):\n a, b, total, shifted = p[1], p[2], 0.0, y - p[0]\n"
+    start += " out = bp.array(np.ones((ROWS, 2)))\n"
     space = dict(globals())
     exec(f"{start}{loop()}{loop() * (seed % 2)} return {rng.choice(ENDS)}", space)
     return space["f"]

@@ -30,6 +30,7 @@ EXPECTED = {
         (r"stale_weights in layers\[(\d)", 0, 0),
     ],
     "grnn_diabetes.py": [(r"one sigma, \S+ +(\S+)", 0.3, 1)],
+    "epidemic.py": [(r"recovery +0.200 +(\S+)", 0.14, 0.26), (r"recovery.* (\S+)\n", 0.02, 0.04)],
     "lotka_volterra.py": [(r"fitted rates: \[(\S+)", 1.45, 1.55), (r"(\d+) trace", 2, 2)],
     "negative_binomial.py": [(r"dispersion +0.500 +(\S+)", 0.35, 0.65), (r"(\d+) trace", 2, 2)],
     "sweep.py": [(r"accuracy: ([\d.]+)%", 93, 100)],
@@ -37,7 +38,7 @@ EXPECTED = {
     "transformer.py": [(r"([\d.]+) in the last", 0, 2.6)],
 }
 NAMES = sorted(path.name for path in EXAMPLES.glob("*.py"))
-QUICK = set(NAMES) - {"transformer.py", "sweep.py", "worksheets.py"}
+QUICK = set(NAMES) - {"epidemic.py", "transformer.py", "sweep.py", "worksheets.py"}
 
 
 @pytest.mark.parametrize("name", rounds(NAMES, quick=QUICK))

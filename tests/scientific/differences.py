@@ -1,9 +1,18 @@
 """Holds a function of an array to its floats and their differences, eagerly and under jit."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import micrograd_bp as bp
+
+WAYS = pytest.mark.parametrize(
+    "wrap", [lambda f: f, pytest.param(bp.jit, marks=pytest.mark.slow)], ids=["eager", "jit"]
+)
+
+
+def slow_but(quick, cases):
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in cases]
 
 
 def differences(f, x, step=2e-4):

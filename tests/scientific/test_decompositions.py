@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
-from differences import check, close, differences
+from differences import WAYS, check, close, differences, slow_but
 from numpy.linalg import LinAlgError
 
 import micrograd_bp as bp
 
 RNG = np.random.default_rng(0)
-BASE, WAYS, WEIGHTS = RNG.normal(size=(6, 6)), RNG.normal(size=(6, 6, 3)), RNG.normal(size=(6, 6))
+BASE, SLOPES, WEIGHTS = RNG.normal(size=(6, 6)), RNG.normal(size=(6, 6, 3)), RNG.normal(size=(6, 6))
 X = np.array([0.3, -0.2, 0.1])
 
 
 def matrix(x, m=4, n=4):
-    return (BASE + WAYS @ np.sin(x))[:m, :n]
+    return (BASE + SLOPES @ np.sin(x))[:m, :n]
 
 
 def mixed(*results):
@@ -24,7 +24,7 @@ def unsigned(u, s, vh):
     return u * u, s, vh * vh, u[:, : len(s)] @ vh[: len(s)]
 
 
-SHAPES = [(5, 3), *(pytest.param(x, marks=pytest.mark.slow) for x in [(4, 4), (3, 5)])]
+SHAPES = slow_but([(5, 3)], [(5, 3), (4, 4), (3, 5)])
 FUNCTIONS = {
     "svd": lambda a: unsigned(*np.linalg.svd(a, full_matrices=False)),
     "svdvals": lambda a: [np.linalg.svd(a, compute_uv=False)],
@@ -38,12 +38,13 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", slow_but(["svdvals"], FUNCTIONS))
 def test_two_derivatives(name, shape):
     function = FUNCTIONS[name]
     check(lambda x: mixed(*function(matrix(x, *shape))), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("triangle", "LU")
 def test_eigh_reads_one_triangle(triangle):
     def f(x):
@@ -53,6 +54,18 @@ def test_eigh_reads_one_triangle(triangle):
     check(f, X)
 
 
+@pytest.mark.slow
+def test_real_eigenvalues_of_any_matrix():
+    def f(x):
+        w, v = np.linalg.eig(a := 0.2 * matrix(x) + np.diag([0, 2, 4, 6]))
+        return mixed(
+            v * np.exp(w / 6) @ np.linalg.inv(v), np.sort(np.linalg.eigvals(a)), (v**4).sum(1)
+        )
+
+    check(f, X)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 3), (3, 4)])
 def test_a_single_last_column_of_a_complete_basis_is_determined(shape):
     check(lambda x: mixed(*unsigned(*np.linalg.svd(matrix(x, *shape)))), X, second=False)
@@ -71,6 +84,7 @@ def test_further_columns_are_arbitrary():
         bp.grad(f)(X, 3)
 
 
+@pytest.mark.slow
 def test_stacks():
     def f(x):
         stack = np.stack([matrix(x, 3, 3), matrix(2 * x, 3, 3)])
@@ -92,7 +106,7 @@ def test_a_third_derivative_and_a_backward_pass_over_a_second():
 
 def split(x):
     """At 0 its eigenvalues are 1, 1 and 3, and the first two come apart."""
-    ways = WAYS[:3, :3] @ x
+    ways = SLOPES[:3, :3] @ x
     return np.diag([1.0, 1.0, 3.0]) + ways + ways.T
 
 
@@ -127,12 +141,13 @@ REFUSED = {
     "a function of the matrix": (lambda x: root(split(x))[0, 1], 0 * X),
     "a corner": (lambda x: np.linalg.norm(split(x) - np.diag([1, 0, 0]), "nuc"), 0 * X),
     "a rank that grows": (lambda x: np.linalg.pinv(split(x) - np.eye(3)).sum(), 0 * X),
+    "a defective matrix": (lambda x: np.linalg.eigvals(np.eye(2, k=1) + x[0])[0], 0 * X),
     "a cut": (lambda x: np.linalg.pinv(matrix(x), 0.5).sum(), X),
     "dependent columns": (lambda x: np.linalg.qr(matrix(x) * [1, 0, 1, 1])[0].sum(), X),
 }
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, bp.jit])
+@WAYS
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_derivative_that_exists_at_repeated_values(name, wrap):
     f, x = RIGHT[name]
@@ -140,7 +155,7 @@ def test_a_derivative_that_exists_at_repeated_values(name, wrap):
     close(bp.jvp(f, (x,), (X,))[1], differences(f, x, 1e-4) @ X, 1e-7)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, bp.jit])
+@WAYS
 @pytest.mark.parametrize("name", REFUSED)
 def test_one_that_is_not_known_is_an_error(name, wrap):
     f, x = REFUSED[name]

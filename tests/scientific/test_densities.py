@@ -3,9 +3,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from differences import check, close, differences
+from differences import check, close, differences, slow_but
 from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
+from scipy.spatial import distance
 from scipy.stats import norm
 
 import micrograd_bp as bp
@@ -81,7 +82,7 @@ def test_the_tails_and_the_outside_are_scipys(name):
 
 @pytest.mark.parametrize(
     "name",
-    [x if x in ("norm", "poisson") else pytest.param(x, marks=pytest.mark.slow) for x in FAMILIES],
+    slow_but(["norm"], FAMILIES),
 )
 def test_two_derivatives(name):
     x = np.array(
@@ -163,6 +164,10 @@ FORMS |= {
     "svd": lambda p: linalg.svd(square(p))[1] + linalg.svdvals(square(p)),
     "qr": lambda p: linalg.qr(ROWS * p + 1, mode="economic")[0],
     "others": lambda p: linalg.inv(square(p)) * linalg.det(square(p)) + linalg.norm(p),
+    "cdist": lambda p: (
+        distance.cdist(ROWS / p, ROWS / p) + distance.cdist(ROWS * p, ROWS, "cityblock")
+    ),
+    "pdist": lambda p: distance.squareform(np.exp(-distance.pdist(ROWS / p, metric="sqeuclidean"))),
     "block_diag": lambda p: linalg.block_diag(square(p), p[0], ROWS),
 }
 FORMS["lstsq"] = lambda p: (
@@ -170,7 +175,7 @@ FORMS["lstsq"] = lambda p: (
 )
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", slow_but(["keywords", "softmax", "cho_solve"], FORMS))
 def test_a_form(name):
     form = FORMS[name]
 

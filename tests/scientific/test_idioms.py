@@ -163,6 +163,7 @@ def copies(x):
 
 def beside_data(x):
     np.place(out := DATA.copy(), DATA < 0, x)
+    out = out * (np.eye(1) * np.ones((1, 1)).view(np.matrix)).item() * np.asarray(1.0, like=x)
     return np.interp(DATA, [-2, 2], x) @ out
 
 
@@ -400,7 +401,7 @@ REFUSED = {
     "scipy.special.j0.*bp.primitive": lambda x: special.j0(math.exp(x[0])),
     "scipy.stats.rice.pdf.*bp.primitive": lambda x: stats.rice.pdf(1.0, x[0]),
     "scipy.stats.norm.mean": lambda x: stats.norm(x[0]).mean(),
-    "np.linalg.eig does not take": lambda x: np.linalg.eig(np.outer(x, x))[0][0],
+    "np.linalg.eig.*complex": lambda x: np.linalg.eig([[0, x[0]], [-x[1], 0]])[0][0],
 }
 
 

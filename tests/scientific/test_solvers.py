@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from differences import check, close, differences
+from differences import WAYS, check, close, differences, slow_but
 from scipy import interpolate, optimize
 from scipy.integrate import odeint, quad, solve_ivp
 
@@ -10,7 +10,6 @@ import micrograd_bp as bp
 
 X, TIMES = np.array([0.6, 0.3]), np.linspace(0, 4, 5)
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
-WAYS = pytest.mark.parametrize("wrap", [lambda f: f, bp.jit], ids=["eager", "jit"])
 
 
 def kepler(anomaly, mean, eccentricity):
@@ -106,7 +105,6 @@ FLOWS = {
     "vectorized": lambda p: ivp(p, t_eval=TIMES, vectorized=True, method="DOP853").y,
     "backwards": lambda p: ivp(p, (4, 0), t_eval=TIMES[::-1], atol=[1e-12, 1e-13]).y,
 }
-QUICK = {"brentq", "fsolve", "limits", "odeint", "solve_ivp"}
 ALL = ROOTS | INTEGRALS | FLOWS
 
 
@@ -118,9 +116,7 @@ def scalar(form):
     return f
 
 
-@pytest.mark.parametrize(
-    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in ALL]
-)
+@pytest.mark.parametrize("name", slow_but(["brentq", "passed", "odeint"], ALL))
 def test_two_derivatives(name):
     check(scalar(ALL[name]), X, 2e-6)
 

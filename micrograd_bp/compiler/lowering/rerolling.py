@@ -51,7 +51,7 @@ def rerolled(whole: Graph) -> Graph | None:
     return _Rewrite(whole, runs).graph(budget)
 
 
-def _runs(nodes: Sequence[Node], ops: Ints, codes: Ints) -> Iterator[_Run]:
+def _runs(nodes: Sequence[Node], ops: Ints, codes: Any) -> Iterator[_Run]:
     start, window = 0, 2 * _LONGEST_BODY
     for probe in range(_SHORTEST // 4, len(ops) - 2 * window, _SHORTEST // 2):
         if probe < start:
@@ -96,7 +96,7 @@ def _as_loop(nodes: Sequence[Node], steps: Ints) -> _Run | None:
 def _is_read(nodes: Sequence[Node], k: int, before: int) -> bool:
     """Whether it is a constant, or a fixed entry of an array that is made `before` that node."""
     node = nodes[k]
-    return node[0] == "const" or (
+    return bool(node[0] == "const") or (
         node[0] == "take" and node[2] < before and nodes[node[1]][0] == "const"
     )
 

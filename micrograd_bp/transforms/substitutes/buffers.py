@@ -56,6 +56,10 @@ class Buffer(np.ndarray[Any, Any]):
             return NotImplemented
         return super().__array_function__(function, types, args, options)
 
+    def __mul__(self, other: Any) -> Any:
+        """A matrix has the last word beside a plain array, and takes this for a matrix product."""
+        return NotImplemented if isinstance(other, np.matrix) else super().__mul__(other)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if return_scalar:
             return array[()]
@@ -74,6 +78,7 @@ class Buffer(np.ndarray[Any, Any]):
         if array.dtype == object:
             return array.view(ValueArray if holds_values(array) else np.ndarray)
         array.origin, caller = self.origin, sys._getframe(2)
+        caller = caller.f_back if caller.f_back and caller.f_globals is globals() else caller
         if is_library(caller.f_globals.get("__name__")):
             return array
         return placed(array, self.origin._replace(site=site_of(caller)))

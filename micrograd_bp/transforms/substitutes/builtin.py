@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._support import hooks
-from ...arrays import RULES, ValueArray
+from ...arrays import RULES
 from ...arrays.entries import number
 from ...arrays.value_array import as_array, each, holds_values, wrap
 from ...engine import Value
@@ -146,6 +146,7 @@ def of_numpy(original: Function, for_values: set[object]) -> Function:
     def call(*args: Any, **options: Any) -> Any:
         args = tuple(x.real if type(x) is _Type else x for x in args)
         options = {key: x.real if type(x) is _Type else x for key, x in options.items()}
+        options.pop("like", None)
         if name == "fromiter" and args and isinstance(args[0], Iterator):
             args = list(args[0]), *args[1:]
         if has_values(args) or has_values(list(options.values())):
@@ -178,8 +179,8 @@ def _on_values(original: Function, name: str, args: Any, options: dict[str, Any]
     args, options = list(map(_ours, args)), {key: _ours(x) for key, x in options.items()}
     # A list may stand for one array, which NumPy would make a plain one, or for several.
     if not name.endswith(("stack", "concatenate", "block", "select", "multi_dot", "choose")):
-        with suppress(ValueError):
-            args = [_ours(np.array(x, object)) if _is_table(x) else x for x in args]
+        with suppress(ValueError, TypeError):
+            args = [operand(x) if _is_table(x) else x for x in args]
     return _ours(original(*args, **options))
 
 
@@ -203,6 +204,8 @@ def _is_table(x: Any) -> bool:
 def _ours(x: Any) -> Any:
     if type(x) is not np.ndarray or not holds_values(x):
         return x
-    if not all(np.ndim(y) == 0 for y in x.flat):
+    if not any(hasattr(kind, "__len__") for kind in set(map(type, x.flat))):
+        return wrap(x)
+    if any(map(np.ndim, x.flat)):
         raise ValueError("setting an array element with a sequence")
-    return wrap(x) if not any(isinstance(y, ValueArray) for y in x.flat) else each(_scalar, x)
+    return each(_scalar, x)

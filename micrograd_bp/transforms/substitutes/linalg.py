@@ -1,7 +1,8 @@
-"""`scipy.linalg`, by way of `np.linalg`. The options that only tune SciPy's speed are ignored."""
+"""`scipy.linalg` and distances, by way of NumPy. Options that only tune the speed are ignored."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from math import factorial
 from typing import Any
@@ -149,6 +150,27 @@ def _block_diag(*blocks: Any) -> Any:
     return np.block([[*row[:k], xs[k], *row[k + 1 :]] for k, row in enumerate(zeros)])
 
 
+def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:
+    if metric not in ("euclidean", "sqeuclidean", "cityblock") or options:
+        raise TypeError("cdist and pdist take Values as euclidean, sqeuclidean or cityblock only")
+    gaps = operand(XA)[:, None] - operand(XB)
+    if metric == "sqeuclidean":
+        return np.sum(gaps * gaps, -1)
+    return np.linalg.norm(gaps, 2 if metric == "euclidean" else 1, -1)
+
+
+def _squareform(X: Any, **_: Any) -> Any:
+    if (x := operand(X)).ndim == 2:
+        return x[np.triu_indices(len(x), 1)]
+    places = sys.modules["scipy.spatial.distance"].squareform(np.arange(1, len(x) + 1))
+    return np.append(0.0, x)[places]
+
+
+DISTANCES: dict[str, Callable[..., Any]] = {
+    "cdist": _cdist,
+    "pdist": lambda X, **options: _squareform(_cdist(X, X, **options)),
+    "squareform": _squareform,
+}
 RULES: dict[str, Callable[..., Any]] = {
     "solve": _solve,
     "solve_triangular": _solve_triangular,

@@ -50,6 +50,7 @@ _TABLES: dict[str, tuple[dict[str, Any], Function]] = {
     "math": (MATH, of_math),
     "scipy.special": (densities.SPECIAL, _when_given_values),
     "scipy.linalg": (linalg.RULES, _when_given_values),
+    "scipy.spatial.distance": (linalg.DISTANCES, _when_given_values),
     "scipy.optimize": (solvers.ROOTS, solvers.substitute),
     "scipy.integrate": (solvers.INTEGRALS, solvers.substitute),
 }

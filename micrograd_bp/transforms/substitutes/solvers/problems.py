@@ -170,7 +170,9 @@ class Flow(Problem):
         for key, usual in (("rtol", 1e-3), ("atol", 1e-6)):
             given = options.get(key, 1.49012e-8 if is_odeint else usual)
             options[key] = np.resize(given, len(start)) if np.ndim(given) else given
-        options["atol"] = options["atol"] * scales
+        # The error is a mean over all entries, in which the small ones would hide the others'.
+        options["rtol"] = np.maximum(options["rtol"] / 2, 3e-14)
+        options["atol"] = options["atol"] / 2 * scales
         if is_odeint:
             options["mxstep"] = 10 * (options.get("mxstep") or 500)
         return self.run(f, start, options, self.reads.replace("steps", "t_eval"), *data)[0]  # type: ignore[no-any-return]
