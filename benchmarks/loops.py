@@ -44,17 +44,25 @@ def measure(workload):
     expected = flat(runs["JAX"]())
     for run in runs.values():
         np.testing.assert_allclose(flat(run()), expected, 1e-9, 1e-9 * abs(expected).max())
-    calls = {name: max(1, round(SECONDS / seconds(run, 3))) for name, run in runs.items()}
-    rounds = [{k: seconds(run, calls[k]) for k, run in runs.items()} for _ in range(ROUNDS)]
-    ratios = {k: statistics.median(r[k] / r["ours"] for r in rounds) for k in runs}
+    calls = {name: max(1, round(SECONDS / seconds(run, 2))) for name, run in runs.items()}
+    # A slow peer sits out the later rounds.
+    rounds = [
+        {k: seconds(run, calls[k]) for k, run in runs.items() if k in ("ours", "JAX") or n < 3}
+        for n in range(ROUNDS)
+    ]
+    ratios = {k: statistics.median(r[k] / r["ours"] for r in rounds if k in r) for k in runs}
     return statistics.median(r["ours"] for r in rounds), ratios, first
 
 
-if __name__ == "__main__":
+def warm_up():
+    """Both libraries are loaded, and have compiled something, before any timing."""
     jax.config.update("jax_enable_x64", True)
-    # Both libraries are loaded, and have compiled something, before any timing.
     jax.jit(jax.grad(jnp.sin))(1.0)
     bp.grad(bp.jit(lambda x: bp.vmap(lambda k: x * k)([1.0, 2.0]).sum()))(1.0)
+
+
+if __name__ == "__main__":
+    warm_up()
     words = [word.lower() for word in sys.argv[1:]]
     speeds, starts = [], []
     print("| workload | our call, µs | JAX ÷ ours | our first call, s | JAX ÷ ours |")

@@ -194,6 +194,7 @@ def _adopted(x: Any) -> Any:
 def call_function(function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
     if not all(issubclass(kind, (np.ndarray, Value)) for kind in types):
         return NotImplemented
+    note_solver(sys._getframe())
     if arrays := array_tracer():
         return arrays.function(function, args, options)
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 import traceback
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
+from ..borrowing import showing
 from ..user_lines import describe, raised_at
 from .special import PUBLIC_NAMES
 
@@ -57,13 +59,27 @@ def float_buffer(name: str, buffer: object = None) -> TypeError:
     )
 
 
+class _Quiet(NamedTuple):
+    """SciPy's C code prints a Value's refusal as if it had ended the program, and then raises."""
+
+    usual: Callable[..., object]
+
+    def __call__(self, kind: type, error: BaseException, place: object) -> None:
+        if not re.search(rf"Value|{_ABOUT_OBJECTS}", str(error)):
+            self.usual(kind, error, place)
+
+
 def explained(run: Callable[P, T]) -> Callable[P, T]:
     """For a function that calls the user's with Values."""
 
     @wraps(run)
     def wrapper(*args: P.args, **options: P.kwargs) -> T:
         try:
-            return run(*args, **options)
+            if "scipy.optimize" not in sys.modules or type(sys.excepthook) is _Quiet:
+                return run(*args, **options)
+            return showing(
+                [sys], "excepthook", [_Quiet(sys.excepthook)], partial(run, *args, **options)
+            )
         except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
             _explain(error)
             raise

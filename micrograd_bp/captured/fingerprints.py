@@ -54,6 +54,10 @@ class Contents:
     def holds(self) -> bool:
         return bool(self._bytes == (self.array.tobytes() if self._short else self._memory()))
 
+    def restore(self) -> None:
+        """For a short one."""
+        self.array[...] = np.frombuffer(self._bytes, self.array.dtype).reshape(self.array.shape)
+
 
 _CONTENTS: weakref.WeakValueDictionary[int, Contents] = weakref.WeakValueDictionary()
 

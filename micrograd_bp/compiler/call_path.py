@@ -57,7 +57,7 @@ class Path:
             return runners.flatten(trace, has_branches, self._first, most)
 
         backend = Backend(runners.evaluate, runners.compiled, flatten)
-        trace, flat, self.truncated, self.shape, self.guards, reach = validated_trace(
+        trace, flat, self.truncated, self.shape, self.guards, reach, self.steps = validated_trace(
             call, backend, suspects, checks_now, attempt
         )
         self.doubt = doubt_of(reach)  # that it does as on floats

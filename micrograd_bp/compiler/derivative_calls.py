@@ -10,8 +10,10 @@ import numpy as np
 
 from .._support.hooks import Leaves
 from ..data.ndarrays import Array
-from ..transforms.blocks import spans
+from ..errors import Declined
+from ..transforms.blocks import numbers_of, spans
 from ..transforms.derivatives import Point
+from ..transforms.floats import moved
 from .call_path import Path
 from .lowering.unrolling import flat_cost
 from .runners import InLoops, Job
@@ -73,8 +75,20 @@ class OnFloats(NamedTuple):
     def check(self, path: Path) -> None:
         """For a new path, unless its plain run had the numbers to compare."""
         is_doubted = isinstance(path.runner, InLoops) and (path.doubt or path.has_objects)
+        if path.is_substituted and self.jit and not self._holds_beside(path):
+            declined = Declined("x is on a tie, perhaps with one that a cache has kept")
+            declined.lasting = False
+            raise declined
         if is_doubted or path.is_substituted:
             self.compare(path)
+
+    def _holds_beside(self, path: Path) -> bool:
+        """If it holds at x, whether it does so nearby too."""
+        job = job_for(path, self.derivative.job)
+        points = self.point.blocks, moved(list(map(numbers_of, self.point.blocks)), 1e-12)
+        bounds = (path.bind(blocks, self.parts) for blocks in points)
+        fails = (not x or isinstance(path.runner.run(*x, job), int) for x in bounds)
+        return len(path.assumed) == len(path.guard_lines) or next(fails) or not next(fails)
 
     def compare(self, path: Path) -> None:
         if self.jit:

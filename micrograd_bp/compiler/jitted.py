@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -26,14 +26,15 @@ from ..user_lines import describe, user_depth
 from .call_path import Bound, Path
 from .derivative_calls import KIN, Direct, OnFloats, blocks_of, job_for
 from .guards.selection import named
+from .ledger import Ledger
 from .native import available
 from .runners import InLoops
 from .tracing.arguments import Parts
 from .tracing.call import Call
 from .tracing.validation import Attempt
 
-MAX_PATHS = 64
-_HITS_PER_TRACE = 10  # a trace costs about as much as this many eager calls
+MAX_PATHS = 64  # that are kept
+_MANY_MISSES = 64
 _MOST_STALE = 3
 _FLOAT = np.dtype(float)
 _NO_PARTS = Parts()
@@ -59,8 +60,8 @@ class Jitted:
         "_declined",
         "_lock",
         "_paths",
-        "_strain",
         "_substitution",
+        "ledger",
         "traces",
     )
 
@@ -71,7 +72,7 @@ class Jitted:
         self._name = getattr(fn, "__name__", type(fn).__name__)
         # The latest first. It is replaced, never changed, so that threads read it without a lock.
         self._paths: tuple[tuple[int, Any, Path], ...] = ()
-        self._strain = 0.0
+        self.ledger = Ledger()
         self._declined: set[int] = set()  # the hashes of the keys whose calls run eagerly
         self._substitution: Substitution | None = None  # once the function has refused Values
         self._lock = threading.RLock()
@@ -82,7 +83,7 @@ class Jitted:
         return self._paths[0][2].runner.code if self._paths else None
 
     def trace_no_more(self) -> None:
-        self._strain = math.inf
+        self.ledger.close()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -119,6 +120,9 @@ class Jitted:
                     return path.result(self._name, list(parts.values), bound, answer)
             if self._substitution and type(self._fn) is Derivative:
                 return self._inside_out(*args, **kwargs)
+            began, result = time.perf_counter(), self._fn(*args, **kwargs)
+            self.ledger.ran_eagerly(time.perf_counter() - began)
+            return result
         return self._fn(*args, **kwargs)
 
     @functools.cached_property
@@ -150,8 +154,7 @@ class Jitted:
         answer = path.runner.run(bound[0], bound[1], task) if bound else 0
         if isinstance(answer, int) or (path.is_substituted and not np.isfinite(answer).all()):
             return None
-        if 0 < self._strain <= MAX_PATHS:
-            self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
+        self.ledger.hits += 1
         if "grad" not in job or not note.rows:
             return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts)[:4])
         slope = answer[1:] if x.ndim == 1 else answer[1:].reshape(x.shape)
@@ -206,8 +209,7 @@ class Jitted:
                 continue
             answer = path.runner.run(*bound, job_for(path, job))
             if not isinstance(answer, int):
-                if 0 < self._strain <= MAX_PATHS:
-                    self._strain = max(0.0, self._strain - 1 / _HITS_PER_TRACE)
+                self.ledger.hits += 1
                 if entry is not paths[0]:
                     self._paths = (entry, *(other for other in self._paths if other is not entry))
                 return path, bound, answer
@@ -220,11 +222,15 @@ class Jitted:
                 reason = describe(path.guard_lines[answer], "a new outcome")
             checks_now |= answer in path.assumed
         is_inside_out = not job and self._substitution and type(self._fn) is Derivative
-        if self._strain > MAX_PATHS or code in self._declined or is_inside_out or not available():
+        if code in self._declined or is_inside_out or not available():
             return None
         changes = stale.changes() if stale else []
         if stale and furthest < 0:
             reason = f"{named(changes) or 'something that it captures'} has changed"
+        size = len(parts.values) + sum(x.size for x in (*blocks, *parts.arrays))
+        if not self._is_worth_a_trace(size, reason):
+            return None
+        began = time.perf_counter()
         call = Call(self._fn, caller.start, trees, blocks, form, parts)
         try:
             found = self._traced(call, changes + stale.unread if stale else [], checks_now, caller)
@@ -233,7 +239,7 @@ class Jitted:
                 nearest.declined.add(furthest)
             elif why.lasting:
                 self._declined.add(code)
-            self._strain += 1
+            self.ledger.traced(time.perf_counter() - began, 0, size)
             if why.lasting:
                 message = f"jit({self._name}) runs this call eagerly. {why}"
                 warnings.warn(message, RuntimeWarning, stacklevel=user_depth())
@@ -246,6 +252,7 @@ class Jitted:
         bound = path.bind(blocks, parts)
         assert bound
         answer = path.runner.run(*bound, job_for(path, job))
+        self.ledger.traced(time.perf_counter() - began, path.steps, size)
         if not isinstance(answer, int):
             return path, bound, answer
         if answer in path.assumed and not checks_now:  # the next trace checks what this assumed
@@ -301,21 +308,24 @@ class Jitted:
 
     def _keep(self, code: int, key: Any, path: Path, reason: str) -> None:
         self.traces.append(reason)
-        self._strain += 1
         others = list(self._paths)
         # A few stale paths serve a flag that goes to and fro. More would keep old data alive.
         stale = [id(entry) for entry in others if not entry[2].guards.holds()][_MOST_STALE:]
         others = [entry for entry in others if id(entry) not in stale]
         self._paths = ((code, key, path), *others[: MAX_PATHS - 1])
-        if self._strain > MAX_PATHS >= self._strain - 1:
+
+    def _is_worth_a_trace(self, size: int, reason: str) -> bool:
+        ledger = self.ledger
+        is_worth = ledger.affords_a_trace(size)
+        if ledger.misses == _MANY_MISSES + 1 > ledger.hits / 10:
             warnings.warn(
-                f"jit({self._name}) keeps finding new paths, so calls that need another run "
-                f"eagerly from now on. The latest cause: {reason}. Pass numbers that change as "
-                "arguments, and use bp.where, bp.maximum or bp.take in place of branches and "
-                "indexing, and Value's methods in place of math's",
+                f"jit({self._name}) keeps finding new paths, so many of its calls run eagerly. "
+                f"The latest cause: {reason}. Pass numbers that change as arguments, and use "
+                "bp.where, bp.maximum or bp.take in place of branches and indexing",
                 RuntimeWarning,
                 stacklevel=user_depth(),
             )
+        return is_worth
 
 
 def _fingerprint(bound: Bound) -> bytes:

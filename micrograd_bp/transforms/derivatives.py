@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import copy
 import sys
+import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +52,9 @@ from .sweeps import Sweeps
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+
+_MANY_STEPS = 400_000  # of the sweeps, which with the forward pass take about a second
+_advised: set[object] = set()
 
 
 def evaluate(fn: Function) -> Function:
@@ -184,12 +190,14 @@ class Derivative:
         if found:
             tree, values, slopes, aux, held = found
         else:
-            outcome = self.run_as_written(point, nested)
+            began, outcome = time.perf_counter(), self.run_as_written(point, nested)
             tree, values, aux, held = outcome.tree, outcome.outputs, outcome.aux, outcome.held
             slopes = self.slopes(outcome, nested)
             if nested:
                 return self.assemble(point.trees, tree, values, slopes, aux)
             values, aux = list(map(numbers_of, values)), without_values(aux)
+            if self.jitted:
+                self.jitted.ledger.ran_eagerly(time.perf_counter() - began)
         if held and not self.wants_floats():
             kept = outcome if outcome and not outcome.is_substituted else None
             values, slopes, aux = as_values(self, point, kept, held, (values, slopes, aux))
@@ -367,9 +375,30 @@ class Derivative:
                 for x, stack in stacks
             ]
         if not nested:
+            if sweeps.steps > _MANY_STEPS and not self.jitted:
+                self._advise_jit()
             others = sweeps.leaves.difference(ins)
             outcome.held.extend(leaf for leaf in others if leaf._rule is not outcome.leaves)
         return found
+
+    def _advise_jit(self) -> None:
+        """Once for each function, if the user called it, and code can be compiled here."""
+        function, caller = self.function, sys._getframe(3).f_globals.get("__name__")
+        key = getattr(function, "__code__", type(function))
+        if (
+            key not in _advised
+            and not str(caller).startswith("micrograd_bp.")
+            and find_spec("llvmlite")
+        ):
+            _advised.add(key)
+            name, job = getattr(function, "__name__", "f").replace("<lambda>", "f"), self.job
+            warnings.warn(
+                f"this derivative takes seconds, since it makes a Value for each step. Write "
+                f"bp.{'hessian' if self.is_hessian else job}(bp.jit({name})), and keep that for "
+                "later calls: compiled, they are often a thousand times as fast",
+                RuntimeWarning,
+                stacklevel=4,
+            )
 
     def assemble(
         self,

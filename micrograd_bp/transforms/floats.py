@@ -72,6 +72,7 @@ BY_IDENTITY = (
     "A set or a dict finds a Value by its identity. Compare with ==, as in `x in (0, 1)`, or look "
     "up with bp.take"
 )
+_ITERATOR = "An iterator gives each run another item. Take the item outside, and pass it"
 _OTHER = "A Value gives inf or NaN where a float raises, or becomes complex. Test the operand first"
 
 
@@ -86,10 +87,13 @@ _doubts: dict[Any, Doubt] = {}
 
 def doubt_of(reach: Reach) -> Doubt:
     """From what the code names. That only decides whether to look, and never what is found."""
-    catches = "CATCH" in reach.opcodes or "suppress" in reach.names
-    if catches or may_hash(reach) or uses_other_packages(reach):
+    if _catches(reach) or may_hash(reach) or uses_other_packages(reach):
         return Doubt.ALWAYS
     return Doubt(bool(reach.names & _MATRICES) or _tests_types(reach))
+
+
+def _catches(reach: Reach) -> bool:
+    return "CATCH" in reach.opcodes or "suppress" in reach.names
 
 
 def uses_other_packages(reach: Reach) -> bool:
@@ -162,7 +166,7 @@ def check_labels(roots: list[Any], run: Run, blocks: list[Any], given: list[Any]
 
     comparison = _Comparison(Reach(*roots), with_labels, False)
     numbers = list(map(numbers_of, blocks))
-    for at in (numbers, _moved(numbers, 1e-3)):
+    for at in (numbers, moved(numbers, 1e-3)):
         expected, actual = (Context().run(comparison.results, at, x) for x in ("pandas", "floats"))
         if expected is not None and (actual is None or not _agree(expected, actual, 0.0)):
             raise TypeError(describe(defined_at(roots[0]), _LABELS))
@@ -226,22 +230,28 @@ class _Comparison:
             self._compare(blocks, expected)
         # Two ways can meet in value, as 2 x and 3 x do at 0.
         if is_first and doubt_of(self.reach):
-            beside = _moved(blocks, 1e-3)
+            beside = moved(blocks, 1e-3)
             self._compare(beside, self.results(beside, "floats"))
 
     def refuse_a_cache(self, blocks: list[Array]) -> None:
         """What a function has kept from an equal x does not depend on this one."""
-        beside = _moved(blocks, 1e-3)
+        beside = moved(blocks, 1e-3)
 
         def after_another_point(copy: Copy) -> Array | None:
             self.run(copy, beside, "floats" if is_for_floats else "values")
-            return self.run(copy, blocks, "slopes") if copy.changes() else None
+            if not copy.changes():
+                return None
+            with suppress(TypeError):
+                return self.run(copy, blocks, "slopes")
+            return np.zeros(0)  # what it skips at this x refuses Values
 
         is_for_floats = self.results(beside, "floats") is not None
         fresh = None
         with suppress(Exception), np.errstate(all="ignore"):
             fresh = harmlessly(self.reach, after_another_point, self.substitutes)
         usual = None if fresh is None else self.results(blocks, "slopes")
+        if fresh is not None and usual is not None and not fresh.size:
+            raise TypeError(describe(defined_at(self.reach.first), _CACHE))
         if fresh is not None and usual is not None and usual.shape == fresh.shape:
             (values, slopes), (fresh_values, fresh_slopes) = np.split(usual, 2), np.split(fresh, 2)
             if _agree(values, fresh_values, 0.0) and not _agree(slopes, fresh_slopes, 0.0):
@@ -260,7 +270,7 @@ class _Comparison:
 
     def judge(self, blocks: list[Array], expected: Array, actual: Array) -> None:
         """Rounding differs, and the function may amplify it."""
-        near, far = (self.results(_moved(blocks, k * _NUDGE), "floats") for k in (1, 2))
+        near, far = (self.results(moved(blocks, k * _NUDGE), "floats") for k in (1, 2))
         spread: Any = 0.0
         if near is not None and far is not None and near.shape == far.shape == expected.shape:
             with np.errstate(all="ignore"):
@@ -280,7 +290,7 @@ class _Comparison:
             k = np.isclose(expected, actual, 1e-6, 0, equal_nan=True).argmin()
             words = {"floats": f"{expected[k]:.6g}", "values": f"{actual[k]:.6g}"}
         on_floats, on_values = (self._caught(blocks, way) for way in ("floats", "values"))
-        for line, error in on_values.items():
+        for line, error in on_values.items() if _catches(self.reach) else ():
             if line not in on_floats or error.startswith("TypeError"):
                 return describe(line, _CAUGHT.format(error=error, **words))
         reach = self.reach
@@ -292,6 +302,7 @@ class _Comparison:
             _BOOL: self.keeps_a_bool,
             BY_IDENTITY: may_hash(reach),
             _TYPE: _tests_types(reach),
+            _ITERATOR: any(not node.source for node in reach.of(nodes.Opaque)),
         }
         cause = " Or: ".join(f"{text}." for text, fits in causes.items() if fits) or _OTHER
         return describe(defined_at(reach.first), _DIFFERS.format(**words) + cause)
@@ -315,7 +326,7 @@ class _Comparison:
         return caught
 
 
-def _moved(blocks: list[Array], step: float) -> list[Array]:
+def moved(blocks: list[Array], step: float) -> list[Array]:
     """Each entry moves by its own amount, so that differences move too."""
     sizes = (np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0) for x in blocks)
     return [

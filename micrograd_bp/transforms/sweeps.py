@@ -56,6 +56,7 @@ class Sweeps:
         self._depends: set[Value] = set(wrt)
         self._order: list[Value] | None = None
         self.leaves: set[Value] = set()  # all that a sweep has met
+        self.steps = 0  # roughly, in nodes of two operands
 
     def backward(self) -> list[list[Any]]:
         """For each output, its gradient."""
@@ -75,10 +76,13 @@ class Sweeps:
                 [_total([self._product(row[k], v) for k, v in way]) for row in rows]
                 for way in directions
             ]
+        self.steps += len(order) * len(directions)
         return [self._push(order, direction) for direction in directions]
 
     def _noted(self, order: list[Value]) -> list[Value]:
         self.leaves.update([node for node in order if not node._inputs])
+        sample = order[::61]  # a long dot is one node, and eight of its operands cost as much
+        self.steps += len(order) + 61 * sum(len(node._inputs) // 8 for node in sample)
         return order
 
     def _between(self) -> list[Value]:

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import micrograd_bp as bp
 from micrograd_bp import Value as V
-from micrograd_bp.compiler import jitted
+from micrograd_bp.compiler import jitted, ledger
 from micrograd_bp.compiler.tracing import recorder as trace
 
 Pair = namedtuple("Pair", "first second")
@@ -185,15 +185,36 @@ def test_endless_new_paths_go_eager_with_one_warning():
         for n in np.linspace(0, 1, 200).tolist():
             assert f(V(2.0), n).data == 2 * math.exp(n)
     assert [w.filename for w in caught] == [__file__]
-    assert len(f.traces) == jitted.MAX_PATHS + 1
+    assert len(f.traces) < 20
 
 
-def test_the_cache_is_bounded_but_a_well_used_function_stays_compiled():
-    f = bp.jit(lambda x, name: x * len(name))
+def test_the_cache_is_bounded_but_a_well_used_function_stays_compiled(monkeypatch):
+    monkeypatch.setattr(ledger, "_SECONDS_PER_STEP", 1.0)
+    f = bp.jit(lambda x, name: x * len(name) + 0)
     for n in range(jitted.MAX_PATHS + 20):
-        assert {f(V(1.0), "a" * n).data for _ in range(8)} == {n}
+        assert {f(V(1.0), "a" * n).data for _ in range(12)} == {n}
     assert len(f._paths) == jitted.MAX_PATHS
     assert len(f.traces) == jitted.MAX_PATHS + 20
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_series_of_calls_costs_at_most_twice_the_eager_time(seed, monkeypatch):
+    monkeypatch.setattr(ledger, "_FREE_TRACES", 0)
+    rng, book, paths, total = np.random.default_rng(seed), ledger.Ledger(), set(), 0.0
+    eager, trace, variety = 10 ** rng.uniform([-4, -3, 0], [0, 0, 3])
+    for calls, path in enumerate(rng.integers(0, variety + 1, 2_000).tolist(), 1):
+        if path in paths:
+            book.hits += 1
+        elif book.affords_a_trace(1):
+            book.traced(trace, int(eager / ledger._SECONDS_PER_STEP), 1)
+            total += trace * bool(paths)
+            paths.add(path)
+        else:
+            book.ran_eagerly(eager)
+            total += eager
+        assert total <= 2 * eager * calls + 1e-9
+    # Nor does it hold back a trace that has been paid for.
+    assert len(paths) > min(variety, 2_000 * eager / trace) / 4
 
 
 NUMBER_USES = [

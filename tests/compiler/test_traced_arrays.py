@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import micrograd_bp as bp
-from micrograd_bp.compiler import jitted
+from micrograd_bp.compiler import ledger
 from micrograd_bp.compiler.tracing import recorder
 
 rng = np.random.default_rng(0)
@@ -305,7 +305,7 @@ def test_a_chain_of_sums_does_not_compute_each_step_again_in_every_pass():
 
 
 def test_compiled_sizes_stay_in_use_after_too_many_others(monkeypatch):
-    monkeypatch.setattr(jitted, "MAX_PATHS", 3)
+    monkeypatch.setattr(ledger, "_FREE_TRACES", 3)
     runs = []
 
     @bp.grad
@@ -314,8 +314,8 @@ def test_compiled_sizes_stay_in_use_after_too_many_others(monkeypatch):
         runs.append(1)
         return np.sum(w * x)
 
-    with pytest.warns(RuntimeWarning, match="keeps finding new paths"):
-        assert [f(1.0, np.ones(n)) for n in range(1, 7)] == [1, 2, 3, 4, 5, 6]
+    assert [f(1.0, np.ones(n)) for n in range(1, 7)] == [1, 2, 3, 4, 5, 6]
+    assert len(f.jitted.traces) < 6
     runs.clear()
     assert (f(1.0, np.ones(4)), runs) == (4, [])
 

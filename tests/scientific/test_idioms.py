@@ -7,7 +7,7 @@ import logging
 import math
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from math import lgamma
 from math import sqrt as root
@@ -323,6 +323,36 @@ def test_a_cache_that_the_refused_run_half_filled_is_not_used():
     assert bp.value_and_grad(f)(0.0) == (1, 1)
     with pytest.raises(TypeError, match="kept from an earlier call"):
         bp.grad(f)(0.0)
+
+
+@WAYS
+@pytest.mark.parametrize("is_filled", [False, True])
+def test_a_cache_gives_the_whole_slope_or_a_refusal(wrap, is_filled):
+    class Cached:
+        at = None
+
+        def __call__(self, p):
+            if self.at is None or not np.array_equal(self.at, p):
+                self.at, self.kept = np.array(p), math.exp(p[0])
+            return self.kept * p[0]
+
+    f, x = Cached(), np.ones(1)
+    if is_filled:
+        f(x)
+    with suppress(TypeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert bp.grad(wrap(f))(x) == pytest.approx(2 * math.e)
+
+
+def test_a_change_in_place_happens_once_or_is_refused():
+    def halving(state):
+        return lambda a: np.multiply(state, 0.5, out=state)[0] * math.exp(a)
+
+    assert bp.value_and_grad(halving(small := np.ones(2)))(0.0) == (0.5, 0.5)
+    assert small.tolist() == [0.5, 0.5]
+    large = np.ones(100_000)
+    with pytest.raises(TypeError, match="cannot be undone"):
+        bp.grad(lambda a: halving(large)(a))(0.0)
 
 
 def test_a_refusal_on_a_later_branch():

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from differences import WAYS, check, close, differences, slow_but
-from scipy import interpolate, optimize
+from scipy import interpolate, optimize, special, stats
 from scipy.integrate import odeint, quad, solve_ivp
 
 import micrograd_bp as bp
@@ -238,6 +238,10 @@ FAULTS = {
     "jumps": switched,
     "jumps at": lambda p: quad(lambda x: 1.0 if x < p[0] else 0.0, 0, 1)[0],
     "jumps at a": lambda p: quad(lambda x: np.floor(x / p[0]), 0, 1)[0],
+    "jumps at a point": lambda p: quad(lambda x: x % p[0], 0, 1)[0],
+    "jumps at a point that": lambda p: quad(lambda x: (x - p[0]) / abs(x - p[0]), 0, 1)[0],
+    "the function jumps": lambda p: quad(lambda x: TIMES[np.searchsorted(p[:1], x)], 0, 1)[0],
+    "function jumps": lambda p: quad(lambda x: TIMES[np.argmax([p[0], x])], 0, 1)[0],
     "events": lambda p: ivp(p, events=lambda t, y, *_: y[0] - 0.5).y[0, -1],
     "different signs": lambda p: optimize.brentq(lambda x: x * x + p[0], 0, 1),
 }
@@ -248,6 +252,45 @@ FAULTS = {
 def test_a_fault_is_an_error(wrap, message):
     with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         bp.grad(wrap(FAULTS[message]))(X)
+
+
+def in_two(c):
+    def change(t, y):
+        return -y if t < c else -2 * y
+
+    first = solve_ivp(change, (0, c), [1.0], t_eval=[c], **TIGHT).y[:, 0]
+    return np.log(solve_ivp(change, (c, 3), first, t_eval=[3], **TIGHT).y[0, 0])
+
+
+AT_A_LIMIT = [
+    (lambda b: quad(lambda x: 1.0 if x < b else 0.0, 0, b)[0], 1),
+    (lambda a: quad(lambda x: x * stats.uniform.pdf(x, a, 0.2), a, a + 0.2)[0], 1),
+    (lambda r: quad(lambda x: math.sqrt(r * r - x * x), 0, r)[0], math.pi * 0.7 / 2),
+    (lambda a: quad(lambda x: math.exp(a - x) if x > a else 9.0, a, np.inf)[0] + a, 1),
+    (in_two, 1),
+]
+
+
+@WAYS
+@pytest.mark.parametrize(("f", "expected"), AT_A_LIMIT)
+def test_a_function_that_jumps_or_ends_at_a_moving_limit(wrap, f, expected):
+    assert bp.grad(wrap(f))(0.7) == pytest.approx(expected, 1e-6)
+
+
+@WAYS
+@pytest.mark.parametrize("top", [20, np.inf])
+def test_a_slope_that_is_one_narrow_peak(wrap, top):
+    def electrons(level):
+        return quad(lambda e: np.sqrt(e) * special.expit((level - e) / 0.025), 0, top)[0]
+
+    assert bp.grad(wrap(electrons))(7.0) == pytest.approx(7**0.5, 1e-5)
+
+
+@WAYS
+def test_nothing_is_printed(wrap, capfd):
+    bp.grad(wrap(lambda a: optimize.fsolve(lambda x: [x[0] ** 3 - a], 1.0)[0]))(2.0)
+    bp.grad(wrap(lambda a: odeint(lambda y, t: [-a * y[0]], 1.0, [0, 1])[1, 0]))(2.0)
+    assert capfd.readouterr() == ("", "")
 
 
 @WAYS

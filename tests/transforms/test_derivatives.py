@@ -11,6 +11,7 @@ from scipy import optimize
 
 import micrograd_bp as bp
 from micrograd_bp import Value
+from micrograd_bp.transforms import derivatives
 
 
 def rosenbrock(x, steepness=100):
@@ -188,3 +189,17 @@ def test_an_exception_leaves_no_state_behind():
 def test_bad_input(derivative, fn, x, error, message):
     with pytest.raises(error, match=message):
         derivative(fn)(x)
+
+
+def test_a_large_eager_derivative_advises_jit_once(monkeypatch):
+    monkeypatch.setattr(derivatives, "_MANY_STEPS", 1_000)
+
+    def loss(b, rows):
+        return np.sum(np.tanh(b * np.arange(rows)))
+
+    bp.grad(loss)(0.1, 100)
+    bp.grad(bp.jit(loss))(0.1, 1_000)
+    with pytest.warns(RuntimeWarning, match=r"bp.value_and_grad\(bp.jit\(loss\)\)") as caught:
+        for _ in range(2):
+            bp.value_and_grad(loss)(0.1, 1_000)
+    assert [w.filename for w in caught] == [__file__]

@@ -11,15 +11,16 @@ import numpy as np
 
 from ...data.ndarrays import Array
 from ...extra_ops.singularities import MARKING, STEPWISE
+from ...ops import OPS
 from ...transforms.substitutes.solvers.eager import Callback
-from ...transforms.substitutes.solvers.problems import Problem, System, Ways
+from ...transforms.substitutes.solvers.problems import BRANCHES, Problem, System, Ways
 from ...user_lines import user_line
 from ..ir import routines
 from ..ir.arrays import Shape, dense
-from ..ir.derivatives import dependents, tangents
+from ..ir.derivatives import tangents
 from ..ir.graph import SOURCE, Graph
 from ..ir.loops import MAX, Builder, kind_of, operands
-from .arrays.calls import succeeding
+from .arrays.calls import Applied, succeeding
 from .arrays.lifting import Lifting
 from .arrays.tracer import VALUES
 from .arrays.ufuncs import FLOAT
@@ -176,7 +177,7 @@ def _compiled(
         guards = tuple((k, False) for k in tests)
         own = [k for k in way if k < size]
         wrt = [*range(1, 1 + n), *(count - size + k for k in own)]
-        mode = _mode(graph, outputs, dependents(graph, wrt))
+        mode = _mode(graph, outputs, wrt)
         directions = [
             [(i, 1 + n * j + i) for i in range(n)]
             + ([(n + own.index(k), graph.const(1.0))] if k < size else [])
@@ -188,13 +189,24 @@ def _compiled(
     return compile(Graph(tuple(graph.nodes), tuple(range(count)), (*outputs, mode), guards)), count
 
 
-def _mode(graph: Builder, outputs: list[int], active: set[int]) -> int:
-    """A mixture of the outcomes of the comparisons that move with what is `active`."""
-    kinds = STEPWISE - {"detach", *MARKING}
-    steps = [k for k in graph.needed(outputs) if graph.nodes[k][0] in kinds]
-    terms = (
-        graph.op("mul", graph.const(1 + j * 0.618 % 1), graph.total(k, graph.level(k), graph.top))
-        for j, k in enumerate(steps)
-        if not active.isdisjoint(operands(graph.nodes[k]))
-    )
-    return reduce(partial(graph.op, "add"), terms, graph.const(0.0))
+def _mode(graph: Builder, outputs: list[int], wrt: list[int]) -> int:
+    """A mixture of the comparisons, positions and other steps that move with `wrt`."""
+    moving, terms = set(wrt), [graph.const(0.0)]
+    for k in graph.needed(outputs):
+        node, kind = graph.nodes[k], kind_of(graph.nodes[k])
+        if moving.isdisjoint(operands(node)) and kind != "carry":
+            continue
+        moving.add(k)
+        source = graph.nodes[node[2]][0] if kind == "take" else None
+        is_position = isinstance(getattr(getattr(source, "detail", 0), "function", 0), Applied)
+        if kind in BRANCHES:
+            k = graph.op(BRANCHES[kind], *node[1:][: OPS[BRANCHES[kind]].arity])
+        elif kind == "take" and node[1] in moving:
+            k = node[1]
+        elif not is_position and (kind not in STEPWISE or kind in ("detach", *MARKING)):
+            continue
+        axes = graph.between(graph.top, level := graph.level(k))
+        weight = graph.op("sqrt", graph.position(2 + len(terms), dict.fromkeys(axes, 3)))
+        terms.append(graph.total(graph.op("mul", weight, k), level, graph.top))
+    total = reduce(partial(graph.op, "add"), terms)
+    return graph.op("where", graph.op("eq", total, total), total, graph.const(-1.0))

@@ -42,6 +42,7 @@ class Validated(NamedTuple):
     shape: Any
     guards: Guards
     reach: Reach
+    steps: int  # that a plain run would take
 
 
 class Attempt(NamedTuple):
@@ -108,6 +109,7 @@ class _Tracer(Runs):
         refuse_shared_opaque(reach, program.line)
         record = self._agreeing()
         trace, shape, changes, *_ = record
+        steps = self.size + trace.work // 2
         if selection.lie_within(reach, changes, program.passed):
             self.refuse(CHANGED)
         if self.flat and may_hash(reach) and (line := self.line_of_hashing()):
@@ -121,7 +123,7 @@ class _Tracer(Runs):
                 self.refuse(STATE.format(selection.named(changes, " in ")))
             self._run_for_real(record)
             guards = Guards(reach, [], [], trace.captured)
-            return Validated(trace, self.flat, record.truncated, shape, guards, reach)
+            return Validated(trace, self.flat, record.truncated, shape, guards, reach, steps)
         unread = selection.unread(reach, changes, suspects, repeats)
         untouched = self._untouched(record, unread)
         guards = Guards(reach, unread, untouched, trace.captured)
@@ -131,7 +133,7 @@ class _Tracer(Runs):
         could_change = not (reach.is_pure and is_alone())
         if could_change and selection.bulky(reach, unread, untouched, 0) and not repeats(unread):
             guards.expire()
-        return Validated(trace, self.flat, record.truncated, shape, guards, reach)
+        return Validated(trace, self.flat, record.truncated, shape, guards, reach, steps)
 
     def _refuse_reused_buffers(self, record: Record) -> None:
         """A copy's arrays of Values keep what a run wrote, so the next must not read that."""

@@ -168,6 +168,8 @@ class Arrays(Lifting):
 
     def function(self, function: Function, args: Sequence[Any], options: Options) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        if has_values(args):
+            hooks.note_solver(sys._getframe())
         if _is_pandas_asking():
             return self.entrywise(function, args, options)
         if name in VIEWS and args and type(args[0]) is NumberTracer:

@@ -22,7 +22,7 @@ from ..buffers import has_values
 from ..builtin import bare, is_varying, operand
 from . import eager
 from .eager import Callback
-from .problems import Flow, Integral, Problem, Root, Steps
+from .problems import NEAR, Flow, Integral, Problem, Root, Steps
 
 Function = Callable[..., Any]
 Given = dict[str, Any]  # the arguments by name, but for those that are None
@@ -135,12 +135,15 @@ def _root(name: str, given: Given) -> Any:
     return results if name == "root_scalar" else (x, results) if wants_more else x
 
 
-def _moved(name: str, f: Callback, t: Any, y: Any, sign: int) -> Any:
+def _moved(name: str, f: Callback, ends: Any, t: Any, y: Any, sign: int) -> Any:
     """`y` after one step along f, from the number of `t` to the Value `t`, or with −1 back again.
 
-    The step's length is 0, so its derivatives are exact up to the order of the method.
+    The step's length is 0, so its derivatives are exact up to the order of the method. f is read
+    just within the `ends`, since it may jump there.
     """
-    h, order = sign * (t - (fixed_t := entries.detach(t))), hooks.order.get()
+    h, order = sign * (t - entries.detach(t)), hooks.order.get()
+    a, b = (np.where(np.isfinite(x), x, np.sign(x) * (1 + 2 * abs(t))) for x in ends)
+    t = t + entries.detach(bare(np.sign(a + b - 2 * t) * NEAR * np.maximum(abs(a), abs(b))))
     if order > 4:
         raise TypeError(f"{name} gives up to four derivatives by a time or a limit")
 
@@ -152,7 +155,7 @@ def _moved(name: str, f: Callback, t: Any, y: Any, sign: int) -> Any:
 
     if order < 2 and not hooks.traced_arrays():
         return step(1, slope(np.float64(t._data), y))
-    t = fixed_t if sign > 0 else t
+    t = entries.detach(t) if sign > 0 else t
     k2 = slope(t + h / 2, step(0.5, k1 := slope(t, y)))
     k4 = slope(t + h, step(1, k3 := slope(t + h / 2, step(0.5, k2))))
     return step(1, (k1 + 2 * k2 + 2 * k3 + k4) / 6)
@@ -174,17 +177,17 @@ def _quad(name: str, given: Given) -> Any:
     problem = Integral(name, ("func",), _pickled(name, given, "complex_func"))
     (y,), (error, calls) = _solve(problem, [f], np.zeros(1), data, [(1, 1), (2,)])
     for limit, sign in ((a, -1), (b, 1)):
-        y = _moved(name, f, limit, y, sign) if has_values(limit) else y
+        y = _moved(name, f, (a, b), limit, y, sign) if has_values(limit) else y
     return (y[0], error, {"neval": calls.astype(int)}) if wants_more else (y[0], error)
 
 
 def _flow(problem: Flow, fs: list[Callback], y0: Any, span: Any, times: Any) -> tuple[Any, Any]:
     """A row for each of `times`, and the counts of evaluations."""
     if has_values(span[0]):
-        y0 = _moved(problem.name, fs[0], span[0], as_array(y0), -1)
+        y0 = _moved(problem.name, fs[0], span, span[0], as_array(y0), -1)
     data = [operand(span), operand(times)]
     rows, counts = _solve(problem, fs, y0, data, [(len(times), len(y0)), (3,)])
-    move = partial(_moved, problem.name, fs[0], sign=1)
+    move = partial(_moved, problem.name, fs[0], span, sign=1)
     if hooks.traced_arrays() and holds_values(data[1]) and type(times) is not list:
         return vmap(move)(data[1], rows), counts
     for k, t in enumerate(times) if holds_values(data[1]) else ():

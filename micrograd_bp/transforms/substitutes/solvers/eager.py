@@ -22,7 +22,7 @@ from ....functions import as_value
 from ....ops import OPS
 from ...blocks import numbers_of
 from ...sweeps import Sweeps
-from .problems import Problem, System, Ways
+from .problems import BRANCHES, Problem, System, Ways
 
 Callback = Callable[[Any, Any], Any]  # from t and a flat y
 
@@ -33,7 +33,8 @@ class Observer:
     arrays, is_plain, printed = None, True, False
 
     def __init__(self, met: dict[int, Value]) -> None:
-        self.met, self.made, self.mode = met, dict[int, Value](), list[float]()
+        self.met, self.mode = met, list[object]()
+        self.made: dict[int, tuple[int, Value]] = {}  # each with its turn
 
     def run(self, order: int, function: Callable[..., Any], *args: Any) -> Any:
         context = copy_context()
@@ -50,16 +51,22 @@ class Observer:
         if node._rule.partials is None:
             self.refuse(getattr(node._rule, "why", "a hand-written derivative"))
         self.use(node._inputs)
-        self.made[id(node)] = node
-        if node._rule.name in STEPWISE and node._rule.name != "detach":
-            self.mode.append(node._data if node._data == node._data else 0.5)
+        self.leaf(node, None)
+        if (name := node._rule.name) in BRANCHES:
+            op = OPS[BRANCHES[name]]
+            self.mode.append(str(op.forward(*node._numbers[: op.arity])))  # as text, NaN is NaN
+        elif name in STEPWISE and name != "detach":
+            self.mode.append(str(node._data))
 
     def leaf(self, leaf: Value, data: object) -> None:
-        self.made[id(leaf)] = leaf
+        self.made[id(leaf)] = len(self.made), leaf
 
     def compare(self, test: Callable[[Any, Any], Any], a: Value, b: Any) -> Any:
         self.use((a, b))
-        self.mode.append(outcome := bool(test(a._data, b._data if isinstance(b, Value) else b)))
+        outcome = bool(test(a._data, b._data if isinstance(b, Value) else b))
+        # In a sort all outcomes are true, and what changes is who meets whom.
+        who = (self.made.get(id(x), (id(x),))[0] for x in (a, b) if isinstance(x, Value))
+        self.mode += outcome, test, *who
         return outcome
 
     def take(self, table: Any, index: Any) -> Any:

@@ -10,7 +10,8 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,10 +23,16 @@ Ways = tuple[tuple[int, ...], ...]
 # It also gives a mode, which changes where f, or one of its lower derivatives, takes a branch.
 System = Callable[[float, Array], tuple[Array, object]]
 
+NEAR = 2.0**-49  # of the larger limit: a few roundings
 _JUMP = (
     "the function jumps at a point that moves with the parameters, or has a corner there and is "
     "differentiated twice. Integrate each piece apart, with that point as a limit, or smooth it"
 )
+
+
+# Ops that branch without a comparison, each with an op on its operands that tells the branch.
+BRANCHES = {"absolute": "sign_bit", "arctan2": "sign_bit"}
+BRANCHES |= dict.fromkeys(["remainder", "fmod"], "floor_divide")
 
 
 class Field(Protocol):
@@ -70,19 +77,25 @@ class Problem:
             seeds[:, :n] = np.subtract(way, field.size)[:, None] == np.arange(n)
             start = np.append(start, seeds)
             scales = np.outer([1, *1 / np.maximum(1, abs(inputs[list(way)]))], scales).ravel()
-        found = self.solve_tangents(self._smooth(field.system(ways), lower), start, scales, *data)
+        found = self.solve_tangents(
+            self._smooth(field.system(ways), lower, data[0]), start, scales, *data
+        )
         if not np.isfinite(found).all():
             raise self.failure("the function's own derivative is not finite on the way")
         return found
 
-    def _smooth(self, system: System, count: int) -> Callable[[float, Array], Array]:
-        """It raises if the first `count` results jump where the mode changes."""
+    def _smooth(self, system: System, count: int, ends: Array) -> Callable[[float, Array], Array]:
+        """It raises if the first `count` results jump where the mode changes, within the `ends`."""
+        near = NEAR * np.abs(ends[np.isfinite(ends)]).max(initial=0.0)
+        low, high = float(ends.min() + near), float(ends.max() - near)
         last: Any = None
         crossed = set[tuple[object, object]]()
 
         def f(t: float, y: Array) -> Array:
             nonlocal last
             found, mode = system(t, y)
+            if not low <= t <= high:
+                mode = system(t := min(max(t, low), high), y)[1]
             if last and mode != last[2] and (last[2], mode) not in crossed:
                 crossed.update([(last[2], mode), (mode, last[2])])
                 if _jumps(system, np.append(last[0], last[1]), np.append(t, y), count):
@@ -105,12 +118,12 @@ def _jumps(system: System, a: Array, b: Array, count: int) -> bool:
     scale = abs(before[0]) + abs(end[0])
     while before[1] != end[1] and low < 1:
         high, after = 1.0, end
-        while high - low > 2.0**-50:
+        while high - low > 2.0**-44:
             if (found := at(middle := (low + high) / 2))[1] == before[1]:
                 low, before = middle, found
             else:
                 high, after = middle, found
-        if (abs(after[0] - before[0]) > 1e-6 * (scale + abs(before[0]))).any():
+        if (abs(after[0] - before[0]) > 1e-5 * (scale + abs(before[0]))).any():
             return True
         low, before = high, after
     return False
@@ -132,11 +145,20 @@ class Integral(Problem):
         return np.array([[value]]), np.array([error, info["neval"]])
 
     def solve_tangents(self, f: Any, start: Array, scales: Array, *data: Array) -> Array:
-        row, options, found = cache(lambda x: f(x, start)), self.options, list[float]()
+        """A slope may be one narrow peak, so its pieces are those that the value has needed."""
+        rows, options, (a, b) = dict[float, Array](), self.options, data[0]
         absolute, relative = (options.get(name, 1.49e-8) for name in ("epsabs", "epsrel"))
-        for k, scale in enumerate(scales):  # a slope of 0 could never meet a relative tolerance
-            options["epsabs"] = scale * max(absolute, relative * abs(found[0]) if k else 0)
-            found.append(self._quad(lambda x, k=k: row(x)[k], options, *data)[0])
+
+        def entry(k: int, x: float) -> float:
+            return rows[x][k] if x in rows else rows.setdefault(x, f(x, start))[k]  # type: ignore[no-any-return]
+
+        found = [self._quad(partial(entry, 0), options, *data)[0]]
+        cuts = [] if "weight" in options else [*sorted(rows)[42:-21:42], *np.ravel(data[1:])]
+        cuts = sorted((x for x in cuts if min(a, b) < x < max(a, b)), reverse=bool(a > b))
+        pieces = list(map(np.array, pairwise([a, *cuts, b])))
+        for k, scale in enumerate(scales[1:], 1):  # 0 could never meet a relative tolerance
+            options["epsabs"] = scale * max(absolute, relative * abs(found[0])) / len(pieces)
+            found.append(sum(self._quad(partial(entry, k), options, x)[0] for x in pieces))
         return np.array([found])
 
     def _quad(self, f: Any, options: dict[str, Any], limits: Array, *points: Array) -> Any:

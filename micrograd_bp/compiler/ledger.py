@@ -1,0 +1,46 @@
+"""Whether another trace is worth its time.
+
+Each call earns twice what it would have cost eagerly, and pays for what it did cost. A trace is
+taken only if the balance covers it, so `jit` takes at most twice as long as going without.
+"""
+
+from __future__ import annotations
+
+import math
+
+_SECONDS_PER_STEP = 1e-6  # eagerly. No machine is much faster, and a real call corrects it
+# Traces after the first that need no balance. Nobody waits for them, and few programs need more.
+_FREE_TRACES, _FREE_SECONDS = 8, 0.5
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.hits = 0  # calls that compiled code has answered
+        self.misses = 0
+        self._counted, self._traces = 0, 0
+        self._balance = self._spent = 0.0
+        self._trace = self._eager = 0.0  # the seconds of the latest of each
+        self._size = 1  # of the arguments that those were for
+
+    def affords_a_trace(self, size: int) -> bool:
+        """For a call that no path serves, whose arguments have `size` entries."""
+        self.misses += 1
+        self._balance += self._eager * (self.hits - self._counted)
+        self._counted = self.hits
+        if self._traces <= _FREE_TRACES and self._spent + self._trace <= _FREE_SECONDS:
+            return True
+        return self._balance + 2 * self._eager * max(1, size / self._size) >= self._trace
+
+    def traced(self, seconds: float, steps: int, size: int) -> None:
+        """An eager call would have taken that many `steps`."""
+        self._eager = max(steps * _SECONDS_PER_STEP, self._eager * min(1, size / self._size))
+        if self._traces:
+            self._spent += seconds
+            self._balance += 2 * self._eager - seconds
+        self._trace, self._size, self._traces = seconds, max(size, 1), self._traces + 1
+
+    def ran_eagerly(self, seconds: float) -> None:
+        self._balance, self._eager = self._balance + seconds, seconds
+
+    def close(self) -> None:
+        self._trace = math.inf
