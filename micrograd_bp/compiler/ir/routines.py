@@ -23,11 +23,14 @@ class Routine(NamedTuple):
     operands: tuple[Strided, ...]  # how each lies in its array
     results: tuple[Shape, ...]
 
-    def run(self, arrays: Sequence[Any], out: Floats) -> None:
-        xs = [
+    def views(self, arrays: Sequence[Any]) -> list[Floats]:
+        """The operands, in the memory of their arrays."""
+        return [
             np.ndarray(x.shape, float, array, 8 * x.offset, [8 * step for step in x.strides])
             for x, array in zip(self.operands, arrays, strict=True)
         ]
+
+    def run(self, xs: Sequence[Floats], out: Floats) -> None:
         out[-1], start = 1.0, 0
         try:
             with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...extra_ops.user_ops import CALLBACKS
 from ...ops import OPS
@@ -36,6 +36,14 @@ class Pass:
     code: int = 0  # roughly its instructions
     work: int = 0  # and how many of them it runs
     calls: bool = False  # whether it has an array call, which takes one row at a time
+
+
+class _Outside(NamedTuple):
+    graph: Builder
+    axis: int
+
+    def __contains__(self, k: Any) -> bool:
+        return self.graph.depth[self.graph.level(k)] < self.graph.depth[self.axis]
 
 
 class Scheduler:
@@ -65,6 +73,8 @@ class Scheduler:
 
         for sink in sinks:
             add(sink)
+        if scan:  # found late, a carry's next step would run an inner loop a second time
+            stack += self._carries(axis, scan, [x for sink in sinks for x in sink.xs])
         while stack or waiting:
             while stack:
                 k = stack.pop()
@@ -101,6 +111,13 @@ class Scheduler:
             is_call = type(step) is int and kind_of(graph.nodes[step]) == "call"
             result.calls |= is_call or (isinstance(step, Pass) and step.calls)
         return result
+
+    def _carries(self, axis: int, scan: int, roots: list[int]) -> list[int]:
+        nodes = self.graph.nodes
+        carries = (
+            k for k in self.graph.needed(roots, _Outside(self.graph, axis)) if k in self.graph.links
+        )
+        return [k for k in carries if nodes[k][0].detail[0] == scan]
 
     def _cost(self, step: int | Sink) -> int:
         if isinstance(step, Sink):

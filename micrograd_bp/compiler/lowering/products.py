@@ -5,7 +5,7 @@ A derivative has its own such nests, so no rule is needed for the call.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from math import prod
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..ir.loops import SUM, Builder, Write, kind_of, operands, writes
 from ..ir.routines import call
 
 _FEWEST_STEPS = 16_000  # multiply-adds, which take as long as a call into Python
+_FEWEST_FOR_BLAS = 2_000_000  # multiply-adds
 _SHORTEST_SIDE = 5  # a thinner product is bound by memory, and gains more from joining its loop
 _MOST_STORED = 2**24  # entries in a result; a loop stores none
 
@@ -100,11 +101,14 @@ def _product(
         outer = tuple((axis, step) for axis, step in steps.items() if axis not in axes)
         strides = tuple(steps.get(axis, 0) for axis in own)
         xs.append(Strided(array, tuple(map(graph.size, own)), strides, offset, outer))
-    if (
-        home != graph.top
-    ):  # there it runs on the tiles, which read the rows of B a register at a time
+    if for_tiles(graph, home, xs):  # which read the rows of B a register at a time
         xs[1] = dense(whole(graph, xs[1]), xs[1].shape)
     return [*stack, m, n], call(graph, np.matmul, xs, [shape])[0][0]
+
+
+def for_tiles(graph: Builder, level: int, xs: Sequence[Strided]) -> bool:
+    """Whether our own code takes the product. BLAS has threads, but is called through Python."""
+    return level != graph.top or prod(xs[0].shape) * xs[1].shape[-1] < _FEWEST_FOR_BLAS
 
 
 def _read(graph: Builder, x: int) -> tuple[int, int, Steps] | None:

@@ -51,6 +51,7 @@ class ArrayCall:
         self._routine, self._addresses = routine, ctypes.c_int64 * len(sizes)
         self._types = [ctypes.c_double * size for size in sizes]
         self.name = getattr(routine.function, "function", routine.function).__name__
+        self._latest: tuple[Any, ...] = (b"",)  # addresses, and views that own no memory there
         _array_calls[id(self)] = self
 
     def emit(self, arrays: Sequence[Memory]) -> None:
@@ -60,9 +61,11 @@ class ArrayCall:
         line(call("void", _SYMBOL, [request]))
 
     def answer(self, request: int) -> None:
-        places = self._addresses.from_address(request + 16)
-        *arrays, out = (x.from_address(k) for x, k in zip(self._types, places, strict=True))
-        self._routine.run(arrays, np.frombuffer(memoryview(out)))
+        places, views = self._addresses.from_address(request + 16), self._latest
+        if views[0] != (key := bytes(places)):
+            *arrays, out = (x.from_address(k) for x, k in zip(self._types, places, strict=True))
+            views = self._latest = key, self._routine.views(arrays), np.frombuffer(memoryview(out))
+        self._routine.run(views[1], views[2])
 
 
 _array_calls: WeakValueDictionary[int, ArrayCall] = WeakValueDictionary()

@@ -10,6 +10,7 @@ from ..ir.graph import number_of
 from ..ir.loops import Builder, kind_of
 from ..lowering.passes_over_rows import Pass, Sink
 from ..lowering.plans import Plan
+from ..lowering.products import for_tiles
 from . import callbacks, matrix, vectormath
 from .assembly import F64, I64
 from .emit import Memory, Variable, loop, when
@@ -107,10 +108,14 @@ class Bodies:
             head, *xs = self.graph.nodes[step]
             self.known[step] = self.array(self.graph.level(step), head.size)
             arrays = [self.known[k].memory + self.known[k].start for k in (*xs, step)]
-            if matrix.suits_tiles(head.detail) and self.graph.level(step) != self.graph.top:
-                matrix.on_tiles(
-                    head.detail, kernel(matrix.rows_times_matrix, PRODUCT).address, *arrays
-                )
+            source = getattr(self.graph.nodes[xs[0]][0], "detail", None)
+            is_triangular = matrix.is_triangular(head.detail, source)
+            if is_triangular or (
+                matrix.suits_tiles(head.detail)
+                and for_tiles(self.graph, self.graph.level(step), head.detail.operands)
+            ):
+                write = matrix.by_substitution if is_triangular else matrix.on_tiles
+                write(head.detail, kernel(matrix.rows_times_matrix, PRODUCT).address, *arrays)
             else:
                 self.calls.append(
                     callbacks.ArrayCall(head.detail, [*map(self.graph.size, xs), head.size])

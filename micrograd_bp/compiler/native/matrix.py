@@ -23,6 +23,7 @@ from .registers import Reg, agree, fma, pack, register, select
 _ITSELF, _NOTHING, _BIAS = range(3)
 _BLOCK = 2048  # numbers of B that are gone over at a time: half of a small first-level cache
 _DEPTH = 48
+_SOLVED_AT_ONCE = 12
 
 
 def _zeros(keys: Any, width: int) -> dict[tuple[int, int], Variable]:
@@ -132,6 +133,45 @@ def on_tiles(call: Routine, kernel: int, A: Memory, B: Memory, C: Memory) -> Non
             start, rest = start + (rest - rest // size * size) * step, rest // size
         left, right = A + start, B + (j * (k * n) + b.offset)
         address.call(0, C + j * (m * n), left, *a.strides[-2:], right, m, n, k, 1.0, _NOTHING, C)
+
+
+def is_triangular(call: Routine, source: Any) -> bool:
+    """Whether it solves by one factor of Cholesky's, which is the `source` of its matrix."""
+    if (
+        call.function is not np.linalg.solve
+        or getattr(source, "function", 0) is not np.linalg.cholesky
+    ):
+        return False
+    a = call.operands[0]
+    return a.shape == source.results[0] and not a.offset and sorted(a.strides) == [1, a.shape[0]]
+
+
+def by_substitution(call: Routine, kernel: int, A: Memory, B: Memory, X: Memory) -> None:
+    """Such a solve. Each block of rows takes off the solved ones by `rows_times_matrix`."""
+    (a, b), (n, width), address = call.operands, call.results[0], local(1, I64)
+    address[0], X[n * width], is_lower = kernel, 1.0, a.strides[1] == 1
+    for i in loop(0, n):
+        for j in loop(0, width):
+            X[i * width + j] = B[i * b.strides[0] + j * b.strides[1] + b.offset]
+
+    def take_off(row: Any, rows: Any, start: Any, count: Any) -> None:
+        """Rows count in the order in which they are solved."""
+        row, start = (row, start) if is_lower else (n - row - rows, n - start - count)
+        left = A + (row * a.strides[0] + start * a.strides[1])
+        shape = rows, width, count
+        address.call(
+            0, X + row * width, left, *a.strides, X + start * width, *shape, -1.0, _ITSELF, X
+        )
+
+    for first in loop(0, n, _SOLVED_AT_ONCE):
+        rows = _least(n - first, agree(_SOLVED_AT_ONCE)[0])
+        take_off(first, rows, 0, first)
+        for k in loop(0, rows):
+            take_off(first + k, 1, first, k)
+            i = first + k if is_lower else n - 1 - first - k
+            pivot = A[i * (n + 1)]
+            for j in loop(0, width):
+                X[i * width + j] = X[i * width + j] / pivot
 
 
 def _multiply(frame: Frame, flips: str, matrices: Any, shape: Any, **options: Any) -> None:
