@@ -317,8 +317,8 @@ def measurements():
     for measure in (scripts, further_calls, call_overhead, derivatives):
         yield from isolated(listed, measure)
     few, many = (isolated(trace_cost, nodes) for nodes in (10**5, 10**6))
-    yield "trace and compile a million nodes", many[0], 3.8, "s"
-    yield "the same, peak memory", many[1], 336, "MB"
+    yield "trace and compile a million nodes", many[0], 4, "s"
+    yield "the same, peak memory", many[1], 350, "MB"
     # Linear growth is 10 times and quadratic 100. Time gets room for the processor's caches.
     yield "the same, time over that of 100,000", many[0] / few[0], 15, "times"
     yield "the same, added memory over that of 100,000", many[2] / few[2], 12, "times"

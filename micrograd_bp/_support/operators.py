@@ -19,7 +19,7 @@ from .shims import Node
 
 V = TypeVar("V", bound=Node)
 _allocate = object.__new__
-_CORNERS = {OPS["absolute"], OPS["length"], OPS["hypot"]}
+CORNERS = {OPS["absolute"], OPS["length"], OPS["hypot"]}
 
 
 def operand(x: Any) -> Any:
@@ -72,7 +72,7 @@ def binary(name: str) -> Callable[[V, Any], V]:
         elif type(other) is float or type(other) is int:
             b = float(other)
             # Only where the corner's own .grad is 0 anyway, or nobody can look at it.
-            if is_power and self._rule in _CORNERS and b == 2 and (not self._data or recorder()):
+            if is_power and self._rule in CORNERS and b == 2 and (not self._data or recorder()):
                 return _squared(self)
         else:
             return (

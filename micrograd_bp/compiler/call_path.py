@@ -67,8 +67,9 @@ class Path:
         self._aliases = self._held.among(call.parts.values)
         self.captured, self.assumed = trace.captured, trace.assumed
         self.guard_lines = trace.guard_lines
-        # Of a derivative by one array: its kind, x's shape and the others' forms; and its jobs.
+        # Of a derivative by x alone: its kind, x's layout and the others' forms; and its jobs.
         self.usual: Any = None
+        self.places: list[tuple[Any, tuple[int, ...]]] = []  # of its blocks' slopes in an answer
         self.tasks: dict[str, runners.Job] = {}
         self.declined: set[int] = set()  # the guards beyond which calls run eagerly
         self.traced_at = b""  # the sources' numbers, if native rounding fails a guard even there

@@ -24,7 +24,7 @@ from ..transforms.retries import is_same
 from ..transforms.substitutes.namespaces import Substitution
 from ..user_lines import describe, user_depth
 from .call_path import Bound, Path
-from .derivative_calls import KIN, Direct, OnFloats, blocks_of, job_for
+from .derivative_calls import KIN, Direct, OnFloats, blocks_of, job_for, places_of
 from .guards.selection import named
 from .ledger import Ledger
 from .native import available
@@ -134,22 +134,26 @@ class Jitted:
         return derivative.of(inner)  # type: ignore[no-any-return]
 
     def as_before(self, derivative: Any, x: Any, rest: tuple[Any, ...]) -> Any:
-        """An optimizer's call, at an array like the last: `on_floats` with nothing to work out.
+        """An optimizer's call, at arrays like the last: `on_floats` with nothing to work out.
 
         It gives what the derivative returns, or None for any other call.
         """
         entry = self._paths[0] if self._paths else None
-        if not entry or type(x) is not np.ndarray or x.dtype is not _FLOAT:
+        is_array = type(x) is np.ndarray and x.dtype is _FLOAT
+        blocks, layout = ([x], x.shape) if is_array else _level(x)
+        if not entry or layout is None:
             return None
         path, parts, job = entry[2], _NO_PARTS, derivative.job
-        kind, note = (derivative.key[4], x.shape), path.shape.note
+        kind, note = (derivative.key[4], layout), path.shape.note
+        if not is_array and ("grad" not in job or not note.rows):
+            return None
         if rest:
             kind += tuple(map((parts := Parts()).form, rest))
         if path.usual != kind or job not in note.jobs or not path.guards.holds():
             return None
         if path.captured and not derivative.wants_floats():
             return None
-        bound = (x, ()) if path.is_simple and x.ndim == 1 else path.bind([x], parts)
+        bound = (x, ()) if is_array and path.is_simple and x.ndim == 1 else path.bind(blocks, parts)
         task = path.tasks.get(job) or path.tasks.setdefault(job, job_for(path, job))
         answer = path.runner.run(bound[0], bound[1], task) if bound else 0
         if isinstance(answer, int) or (path.is_substituted and not np.isfinite(answer).all()):
@@ -157,7 +161,13 @@ class Jitted:
         self.ledger.hits += 1
         if "grad" not in job or not note.rows:
             return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts)[:4])
-        slope = answer[1:] if x.ndim == 1 else answer[1:].reshape(x.shape)
+        if is_array:
+            slope: Any = answer[1:] if x.ndim == 1 else answer[1:].reshape(x.shape)
+        else:
+            each = [
+                answer[k].reshape(shape) if shape else answer.item(k) for k, shape in path.places
+            ]
+            slope = dict(zip(x, each, strict=True)) if type(x) is dict else type(x)(each)
         return slope if job == "grad" else (answer.item(0), slope)
 
     def on_floats(self, derivative: Any, point: Any, check: bool = True) -> Any:
@@ -184,8 +194,12 @@ class Jitted:
                 return None
         plain = derivative.is_usual and not kwargs and not parts.values
         plain = plain and path.doubt is not Doubt.ALWAYS
-        if plain and trees == (LEAF,) and blocks[0].ndim:
-            path.usual = derivative.key[4], blocks[0].shape, *map(Parts().form, rest[1:])
+        tree = trees[0]
+        if plain and any(x.ndim for x in blocks) and set(tree.children) <= {LEAF}:
+            shapes = [x.shape for x in blocks]
+            layout = shapes[0] if tree == LEAF else (tree.kind, tree.keys, shapes)
+            path.places = places_of(blocks)
+            path.usual = derivative.key[4], layout, *map(Parts().form, rest[1:])
         return blocks_of(path, answer, job, blocks, parts)
 
     def _run(
@@ -326,6 +340,16 @@ class Jitted:
                 stacklevel=user_depth(),
             )
         return is_worth
+
+
+def _level(x: Any) -> tuple[list[Any], Any]:
+    """The blocks of a list, tuple or dict of float arrays and floats, and its layout, or None."""
+    if (kind := type(x)) not in (list, tuple, dict):
+        return [], None
+    blocks = [np.float64(y) if type(y) is float else y for y in (x.values() if kind is dict else x)]
+    if not all(type(y) in (np.ndarray, np.float64) and y.dtype is _FLOAT for y in blocks):
+        return [], None
+    return blocks, (kind, tuple(x) if kind is dict else (), [y.shape for y in blocks])
 
 
 def _fingerprint(bound: Bound) -> bytes:

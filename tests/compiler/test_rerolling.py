@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import micrograd_bp as bp
 from micrograd_bp.compiler.lowering import rerolling
 from micrograd_bp.compiler.runners import InLoops, OnTape
+from micrograd_bp.compiler.tracing import recorder
 
 ROWS = 400
 DATA, GROUPS = np.sin(np.arange(ROWS) * 1.7), np.arange(ROWS) ** 2 % 3
@@ -98,3 +99,15 @@ def test_a_long_loop_within_a_vmap():
         return bp.vmap(lambda x: orbit(a * x, a)[0])(xs).sum()
 
     assert bp.grad(bp.jit(f))(0.5, DATA[:40]) == pytest.approx(bp.grad(f)(0.5, DATA[:40]), 1e-10)
+
+
+def test_a_long_trace_lets_go_of_its_values(monkeypatch):
+    def f(a):
+        first, size = a * a, abs(a - 1)
+        return orbit(a, size)[0] * first + size**2
+
+    monkeypatch.setattr(recorder, "_KEPT_WHOLE", 50)
+    assert bp.grad(bp.jit(f))(0.5) == pytest.approx(bp.grad(f)(0.5), 1e-12)
+    assert bp.hessian(bp.jit(f))(0.5) == pytest.approx(bp.hessian(f)(0.5), 1e-10)
+    with pytest.raises(bp.TraceError, match="does not keep"):
+        bp.grad(bp.jit(lambda a: len([a * a, orbit(a, a)][0]._prev) * a))(0.5)

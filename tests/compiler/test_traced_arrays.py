@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import micrograd_bp as bp
 from micrograd_bp.compiler import ledger
 from micrograd_bp.compiler.tracing import recorder
+from micrograd_bp.pytree import flatten
 
 rng = np.random.default_rng(0)
 sizes = pytest.mark.parametrize("n", [3, 499, 1_000])
@@ -510,3 +511,47 @@ def test_data_may_be_written_into_a_new_array(made, lowering):
         args = 0.7, rng.normal(size=9), rng.integers(0, 3, 9)
         assert_allclose(bp.value_and_grad(f)(*args), bp.value_and_grad(fn)(*args))
     assert len(f.traces) == 1
+
+
+@pytest.mark.parametrize("n", [-16, -7, -2, 5, 12])
+def test_a_whole_power_is_within_two_ulp(n):
+    x = np.append(
+        rng.normal(size=3_000) * 10.0 ** rng.integers(-30, 30, 3_000), [0, -0.0, np.inf, nan]
+    )
+    with np.errstate(all="ignore"):
+        found, expected = bp.evaluate(bp.jit(lambda x: x**n))(x), x ** float(n)
+        is_close = abs(found - expected) <= 2 * abs(np.spacing(expected))
+    np.testing.assert_array_equal(found[~is_close], expected[~is_close])
+
+
+@pytest.mark.parametrize("n", [13, 41])
+@pytest.mark.parametrize("columns", [(), (9,)])
+def test_solving_by_choleskys_factor(n, columns):
+    def f(a, b):
+        low = np.linalg.cholesky(a @ a.T + np.eye(n))
+        return np.sum(np.sin(np.linalg.solve(low, b)) * np.linalg.solve(low.T, b[::-1]))
+
+    a, b, way = rng.normal(size=(n, n)), rng.normal(size=(n, *columns)), rng.normal(size=(n, n))
+    value, slope = bp.value_and_grad(bp.jit(f))(a, b)
+    assert value == pytest.approx(f(a, b), 1e-11)
+    assert np.sum(slope * way) == pytest.approx(
+        (f(a + 1e-6 * way, b) - f(a - 1e-6 * way, b)) / 2e-6, 1e-5
+    )
+
+
+@pytest.mark.parametrize("nest", [list, tuple, lambda xs: dict(zip("abc", xs, strict=True))])
+def test_later_calls_at_a_nest_of_arrays(nest):
+    def f(p, x):
+        s, w, v = p.values() if isinstance(p, dict) else p
+        return np.sum(s * s * np.tanh(w @ x) * v)
+
+    jitted = bp.value_and_grad(bp.jit(f))
+    for s, order in [(0.5, "C"), (1.5, "C"), (2.5, "F"), (3, "C")]:
+        p, x = (
+            nest([s, np.array(rng.normal(size=(2, 3)), order=order), rng.normal(size=2)]),
+            rng.normal(size=3),
+        )
+        (found, form), (expected, tree) = (flatten(g(p, x)) for g in (jitted, bp.value_and_grad(f)))
+        assert (form, list(map(type, found))) == (tree, list(map(type, expected)))
+        for pair in zip(found, expected, strict=True):
+            np.testing.assert_allclose(*pair, 1e-12)

@@ -38,7 +38,8 @@ class Pass:
     calls: bool = False  # whether it has an array call, which takes one row at a time
 
 
-class _Outside(NamedTuple):
+@dataclass
+class _Outside:
     graph: Builder
     axis: int
 

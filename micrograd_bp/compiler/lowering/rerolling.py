@@ -8,6 +8,8 @@ lies a fixed distance back, or comes from outside the run.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +41,8 @@ def rerolled(whole: Graph) -> Graph | None:
     nodes = whole.nodes
     if len(nodes) < _SHORTEST:
         return None
-    codes = np.fromiter((_CODES.get(x[0], 0) * (len(x) < 5) for x in nodes), np.int16, len(nodes))
+    codes = np.fromiter(map(_CODES.get, map(itemgetter(0), nodes), repeat(0)), np.int16, len(nodes))
+    codes *= np.fromiter(map(len, nodes), np.int64, len(nodes)) < 5
     ops = np.flatnonzero(codes)
     runs = list(_runs(nodes, ops, codes[ops]))
     budget = len(ops) // _SLOWDOWN
@@ -74,11 +77,12 @@ def _runs(nodes: Sequence[Node], ops: Ints, codes: Any) -> Iterator[_Run]:
 def _as_loop(nodes: Sequence[Node], steps: Ints) -> _Run | None:
     flat, first, found = steps.ravel(), steps.item(0), []
     for column in steps.T.tolist():
-        if len({len(nodes[k]) for k in column}) > 1:
+        own_nodes = list(map(nodes.__getitem__, column))
+        if len(set(map(len, own_nodes))) > 1:
             return None
         found.append(own := list[_Operand]())
         for place in range(1, len(nodes[column[0]])):
-            reads = np.array([nodes[k][place] for k in column])
+            reads = np.fromiter(map(itemgetter(place), own_nodes), np.int64, len(column))
             at = min(int(np.searchsorted(flat, reads[-1])), len(flat) - 1)
             row, source = divmod(at, steps.shape[1]) if flat[at] == reads[-1] else (-1, -1)
             lag = len(steps) - 1 - row

@@ -253,6 +253,27 @@ def power(x: Reg, y: Reg) -> Reg:
     return _shared("power", _power, x, y)
 
 
+def whole_power(x: Reg, n: int) -> Reg:
+    """By products that carry their rounding errors along, in a third of the steps of `power`."""
+    high: Any = x
+    low: Any = 0.0
+    for bit in bin(abs(n))[3:]:
+        for factor, slope in [(high, high + high), (x, x)][: 1 + int(bit)]:
+            product = high * factor
+            high, low = product, _fused(low, slope, _fused(high, factor, -product))
+    if n < 0:
+        inverse = 1.0 / high
+        error = _fused(-low, inverse, _fused(-high, inverse, 1.0))
+        answer = Variable(_fused(error, inverse, inverse))
+    else:
+        answer = Variable(high + low)
+    size = llvm("fabs", high)
+    is_odd = ~((size > 1e-280) & (size < 1e280))
+    with when(is_odd.any(), rarely=True):
+        answer.value = select(is_odd, power(x, agree(float(n), x)[0].spread(x.width)), answer.value)
+    return answer.value
+
+
 # Sines and cosines. LLVM shares nearly all the work between those of one angle.
 def _wave(name: str, x: Reg) -> Reg:
     size = llvm("fabs", x)

@@ -103,6 +103,7 @@ class _LoopMachine:
             for side in (1, 3)
         )
         self.guards = np.array(program.slots[len(ends) : -1], dtype=np.intp)
+        self.expected = program.guards.tobytes()
 
     @cached_property
     def tapes(self) -> dict[int, Machine]:
@@ -116,7 +117,8 @@ class _LoopMachine:
 
     def run(self, sources: Any, inputs: Sequence[Array]) -> Results:
         program, arena = self.program, self.arena
-        arena[: len(sources)] = sources
+        if len(sources):
+            arena[: len(sources)] = sources
         out = np.empty(self.size) if self.fresh else None
         used = [inputs[x] if type(x) is int else x for x in self.inputs]
         start = 0 if out is None else address(out)
@@ -139,8 +141,8 @@ class _LoopMachine:
                 origin = arena if stage.origin is None else span(used[stage.origin])
                 arena[stage.targets] = origin[stage.sources]
         failed = None
-        if len(self.guards) and (wrong := (arena[self.guards] != 0) != program.guards).any():
-            failed = int(wrong.argmax())
+        if len(self.guards) and (held := arena[self.guards] != 0).tobytes() != self.expected:
+            failed = int((held != program.guards).argmax())
         numbers = arena[self.origins]
         total = (
             sum(numbers.tolist())

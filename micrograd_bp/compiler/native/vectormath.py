@@ -20,7 +20,7 @@ from ...extra_ops.user_ops import CALLBACKS
 from ...op_table import rebind
 from ..lowering.tape import ELEMENTWISE
 from . import callbacks
-from .elementary import FORMS, sigmoid_and_slope, tanh_and_slope
+from .elementary import FORMS, sigmoid_and_slope, tanh_and_slope, whole_power
 from .registers import Reg, agree, branchless, is_constant, libm, select
 
 __all__ = ["WITH_SLOPE", "by_factor", "chain", "forward", "own_forms", "tanh_and_slope", "terms"]
@@ -54,6 +54,8 @@ class _Indicator(Reg):
 def forward(name: str, *args: Any) -> Reg:
     regs = agree(*(x if isinstance(x, Reg) else float(x) for x in args))
     if name in FORMS and (regs[0].width > 1 or _own_forms.get()):
+        if name == "power" and isinstance(args[1], float) and abs(args[1]) in range(2, 17):
+            return whole_power(regs[0], int(args[1]))
         return FORMS[name](*regs)
     if name in CALLBACKS:
         return callbacks.forward(name, regs)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ..._support import hooks
+from ..._support.operators import CORNERS
 from ...borrowing import within
 from ...data.ndarrays import Array
 from ...engine import Value, apply
@@ -31,6 +32,7 @@ MAX_NODES = 2_000_000
 MAX_OPERANDS = 20_000_000
 MAX_CALLS = 50_000  # of NumPy
 MAX_DECISIONS = 100_000
+_KEPT_WHOLE = 20_000  # of the latest Values, in a run that lets go of the older ones' graph
 
 _LEAVE_THE_FLOATS = {*SINGULAR, "exp", "expm1", "sinh", "cosh"}
 
@@ -71,6 +73,15 @@ class Fallback(TypeError):
     what: object
 
 
+class _Gone(tuple[Any, ...]):
+    """The inputs of an old Value in a long run. They would take three times the trace's memory."""
+
+    def __iter__(self, *_: object) -> NoReturn:
+        raise TraceError(describe(user_line(), "a trace this long does not keep its Values' graph"))
+
+    __getitem__ = __iter__
+
+
 class Trace(NamedTuple):
     graph: Graph  # its sources are the known Values, and then the captured ones
     captured: list[Value]
@@ -92,8 +103,10 @@ class Observer:
     arrays: Arrays | None = None
     is_plain = True
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_graph: bool = True) -> None:
         self.computed: list[Value] = []
+        self.forgotten = 0
+        self._most, self._gone = MAX_NODES if keeps_graph else 2 * _KEPT_WHOLE, _Gone()
         self.printed = False
         self.fault: TraceError | Fallback | None = None
 
@@ -109,8 +122,21 @@ class Observer:
 
     def node(self, node: Value) -> None:
         self.computed.append(node)
-        if len(self.computed) > MAX_NODES:
+        if len(self.computed) > self._most:
+            self._forget(self._older())
+
+    def _older(self) -> list[Value]:
+        """Takes them out of `computed`."""
+        if len(self.computed) + self.forgotten > MAX_NODES:
             self.refuse("size")
+        older, self.computed = self.computed[:-_KEPT_WHOLE], self.computed[-_KEPT_WHOLE:]
+        self.forgotten += len(older)
+        return older
+
+    def _forget(self, older: list[Value]) -> None:
+        for value in older:
+            if value._rule not in CORNERS:  # whose square looks at their inputs
+                value._inputs = self._gone
 
     def leaf(self, leaf: Value, data: object) -> None:
         pass
@@ -180,8 +206,11 @@ class Recorder(Observer):
 
     arrays: Arrays
 
-    def __init__(self, known: Sequence[Value], given_up: Collection[object]) -> None:
-        super().__init__()
+    def __init__(
+        self, known: Sequence[Value], given_up: Collection[object], keeps_graph: bool
+    ) -> None:
+        super().__init__(keeps_graph)
+        self._older_whole: list[Value] = []
         self.nodes: list[Node] = [SOURCE] * len(known)
         self.known, self.given_up = [value._data for value in known], given_up
         self.numbers: dict[int, Any] = dict(enumerate(self.known))  # of the sources, at least
@@ -202,6 +231,8 @@ class Recorder(Observer):
             if len(inputs) == 2 and name != "take":  # most of a long trace, so it is spelt out
                 a, b = inputs
                 found: Node = name, index[id(a)], index[id(b)]
+            elif len(inputs) == 1:
+                found = name, index[id(inputs[0])]
             elif name == "take":
                 found = name, self.find(inputs[0]), self.tables.node_of(node, self)
             else:
@@ -214,11 +245,22 @@ class Recorder(Observer):
             if self.arrays.forks or self.arrays.in_rule:  # where equal steps must be one node
                 index[id(node)] = self.arrays.graph.copied(found, list(found[1:]))
                 return self.count(len(inputs))
-        index[id(node)] = len(nodes)
+        index[id(node)] = k = len(nodes)
         nodes.append(found)
         self.operands += len(inputs)
-        if len(nodes) > MAX_NODES or self.operands > MAX_OPERANDS:
+        if k >= MAX_NODES or self.operands > MAX_OPERANDS:
             self.refuse("size")
+        if not k & 1023 and len(self.computed) > self._most:
+            self._forget(self._older())
+
+    def _forget(self, older: list[Value]) -> None:
+        """Each then holds its own node, since its id may be used again."""
+        index, gone, blanks = self.index, self._gone, self.blanks
+        for value in older:
+            if value._rule in CORNERS or (blanks and id(value) in blanks):
+                self._older_whole.append(value)
+            else:
+                value._inputs, value._numbers = gone, (index.pop(id(value)),)
 
     def count(self, operands: int, nodes: int = 0) -> None:
         """Refuses a trace that those would take past the limit."""
@@ -307,7 +349,10 @@ class Recorder(Observer):
         if (k := self.index.get(id(x))) is not None:
             return k
         if isinstance(x, Value):
-            return self._add_leaf(x, SOURCE)
+            if x._inputs is not self._gone:
+                return self._add_leaf(x, SOURCE)
+            self.alive.append(x)  # what is used so late is often used again
+            return self.index.setdefault(id(x), int(x._numbers[0]))
         node = constant(x)
         if node not in self.constants:
             k = self.arrays.graph.add(node) if self.blanks else self.add(node)
@@ -335,13 +380,14 @@ class Recorder(Observer):
         self._outputs = tuple(y if type(y) is int else self.find(y) for y in results)
         are_known = not any(type(y) is int or self.is_blank(y) for y in results)
         self._results = [y._data for y in results] if are_known else None
+        self.computed += self._older_whole
         self._blanks = (
             [(weakref.ref(x), self.index[id(x)]) for x in self.computed if id(x) in self.blanks]
             if self.blanks
             else []
         )
         self.arrays.let_go()
-        del self.computed[:], self.alive[:], self.tables
+        del self.computed[:], self._older_whole[:], self.alive[:], self.tables
 
     def finish(self, line: Line) -> Trace:
         """With the traced graph dropped, the leaves still alive are those the program holds."""

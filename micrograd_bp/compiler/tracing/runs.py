@@ -76,6 +76,7 @@ class Record(NamedTuple):
     has_derivative: bool
     needs_copy: bool
     spills: set[Site]
+    is_long_and_plain: bool  # whether it made very many Values, and met no tracer but their array
 
 
 class Again(Exception):
@@ -148,7 +149,10 @@ class Runs:
         recorder, changes = self.on(copy, lambda: (self._recorded(copy), copy.changes()), listen)
         trace, arrays = recorder.finish(self.program.line), recorder.arrays
         facts = arrays.truncated, arrays.has_branches, arrays.has_derivative, arrays.needs_copy
-        return Record(trace, self.program.shape, changes, copy.complaint, *facts, arrays.spills)
+        is_plain = bool(recorder.forgotten) and not (recorder.calls or trace.has_tracers)
+        is_plain = is_plain and not (changes or arrays.spills or arrays.has_loops or trace.assumed)
+        shape = self.program.shape
+        return Record(trace, shape, changes, copy.complaint, *facts, arrays.spills, is_plain)
 
     def _recorded(self, copy: Originals, like: Record | None = None) -> Recorder:
         """A run that is `like` another has the real numbers, to check that one by."""
@@ -156,7 +160,9 @@ class Runs:
         doubt = doubt_of(reach)
         real_data = self._has_real_data() or bool(like and doubt and not program.meets_floats)
         known, start, *_ = program.run(copy, bool(like), real_data)
-        recorder = Recorder(known, given_up)
+        recorder = Recorder(
+            known, given_up, not self._is_disposable() or not isinstance(copy, Trial)
+        )
         recorder.has_tracers = program.has_numbers and "numbers" not in given_up
         recorder.is_plain, recorder.is_doubted = bool(like), doubt is Doubt.ALWAYS
         recorder.needs_real_nan = uses_other_packages(reach)
@@ -176,13 +182,20 @@ class Runs:
             self.has_assumed, self.size = bool(arrays.assumed), max(self.size, arrays.size)
         return recorder
 
-    def run_plainly(self, copy: Originals) -> tuple[Observer, Run, Sequence[Value]]:
+    def _is_disposable(self) -> bool:
+        """Whether nothing but the function itself can look at the graph of its Values."""
+        return self.program.reads_in_place and self.reach.is_pure and not doubt_of(self.reach)
+
+    def run_plainly(
+        self, copy: Originals, keeps_graph: bool = True
+    ) -> tuple[Observer, Run, Sequence[Value]]:
         """On Values, as it runs without `jit`."""
-        observer, run = Observer(), self.program.run(copy, True, True)
+        observer, run = Observer(keeps_graph), self.program.run(copy, True, True)
         return observer, run, observer.run(run.start)
 
     def agrees_on_values(self, record: Record, flat: Graph, copy: Originals) -> bool:
-        observer, run, outputs = self.run_plainly(copy)
+        needs_graph = record.trace.has_tracers or record.has_derivative or bool(record.changes)
+        observer, run, outputs = self.run_plainly(copy, needs_graph or not self._is_disposable())
         if record.shape != self.program.shape:
             return False
         trace, expected = record.trace, [y._data for y in outputs]

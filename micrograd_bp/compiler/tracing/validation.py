@@ -228,6 +228,9 @@ class _Tracer(Runs):
                 if self.size <= MAX_NODES:
                     self._raise_its_own_fault()
                 continue
+            if record.is_long_and_plain and not reach.substitution:  # a plain run would repeat it
+                self.has_run = True
+                return record
             if self.attempt.meets_floats and not reach.values and doubt_of(reach) is Doubt.NONE:
                 return record
             if self.has_run or record.changes or reach.substitution:

@@ -56,7 +56,7 @@ class Arrays(Lifting):
 
     def progress(self) -> tuple[int, int]:
         """It changes whenever the program computes with a Value or a tracer."""
-        return len(self.recorder.computed), self.recorder.calls
+        return len(self.recorder.computed) + self.recorder.forgotten, self.recorder.calls
 
     def as_values(self, xs: Any) -> Any:
         """`bp.array`; None for what is Values already, or is written out number by number."""

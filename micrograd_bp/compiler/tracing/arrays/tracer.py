@@ -115,9 +115,13 @@ class ArrayTracer(TracedArray, NDArrayOperatorsMixin):
 
     def _position(self, key: Any) -> int | None:
         """Where plain ints lead. Scalar code reads millions of entries, so it takes a short way."""
-        _, shape, strides, position, _, shift = self.layout
-        is_spilled = self.storage.memory is not None or self.storage.spoilt_by
-        if shift is not None or is_spilled or self.arrays.is_over:
+        (_, shape, strides, position, _, shift), storage = self.layout, self.storage
+        if (
+            shift is not None
+            or storage.memory is not None
+            or storage.spoilt_by
+            or self.arrays.is_over
+        ):
             return None
         if type(key) is int:
             return position + key * strides[0] if len(shape) == 1 and 0 <= key < shape[0] else None
