@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 import tracemalloc
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -210,6 +211,24 @@ def trace_cost(nodes):
     return seconds(lambda: bp.grad(bp.jit(fn))([0.5, 0.25])), peak_mb(), peak_mb() - before
 
 
+def new_paths():
+    """A loop that stops at a tolerance takes another count of steps at nearly every call."""
+
+    def cost(p):
+        A, P = np.array([[p[0], 0.2], [0.0, p[1]]]), np.eye(2)
+        while True:
+            P, before = A.T @ np.linalg.solve(np.eye(2) + 0.01 * P, P) @ A + np.eye(2), P
+            if np.abs(P - before).max() < 1e-10:
+                return np.trace(P)
+
+    points = np.random.default_rng(0).uniform(0.3, 0.95, (200, 2))
+    eager, compiled = bp.grad(cost), bp.grad(bp.jit(cost))
+    compiled(points[0])
+    with warnings.catch_warnings(action="ignore"):
+        ours, plain = (seconds(lambda f=f: list(map(f, points))) for f in (compiled, eager))
+    return [("200 calls that seldom share a path, over their eager time", ours / plain, 2, "times")]
+
+
 def endless_loop():
     def fn(x):
         while True:
@@ -322,7 +341,7 @@ def measurements():
     # Linear growth is 10 times and quadratic 100. Time gets room for the processor's caches.
     yield "the same, time over that of 100,000", many[0] / few[0], 15, "times"
     yield "the same, added memory over that of 100,000", many[2] / few[2], 12, "times"
-    for measure in (endless_loop, transformer_steps, many_rows, interrupts):
+    for measure in (new_paths, endless_loop, transformer_steps, many_rows, interrupts):
         yield from isolated(listed, measure)
     for name, kind, size in (("a sum", "rows", 100_000), ("a scan", "steps", 5_000)):
         for n in (size, 10 * size):

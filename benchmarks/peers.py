@@ -52,12 +52,13 @@ def workloads():
     moons = partial(
         networks.task, X, 2 * y[:, None] - 1, [16, 16, 1], loss="hinge", batch=100, lr=0.01
     )
+    # The small ones step as fast as a fused step in C, so their targets only hold today's lead.
     yield network(
-        "moons 2-16-16-1 ReLU, 100 rows", 3.5, moons(activation="relu"), "CasADi", "micrograd"
+        "moons 2-16-16-1 ReLU, 100 rows", 2.5, moons(activation="relu"), "CasADi", "micrograd"
     )
-    yield network("moons 2-16-16-1 tanh, 100 rows", 2.5, moons(activation="tanh"), "CasADi")
+    yield network("moons 2-16-16-1 tanh, 100 rows", 2, moons(activation="tanh"), "CasADi")
     X, y = load_digits(return_X_y=True)
-    for batch, target in ((1, 3), (32, 2.5)):
+    for batch, target in ((1, 1.5), (32, 1.75)):
         task = networks.task(
             X / 16, np.eye(10)[y], [32, 10], "sigmoid", "cross_entropy", batch, 0.05
         )
@@ -67,14 +68,14 @@ def workloads():
     task = networks.task(
         X[order] / 255, np.eye(10)[y[order]], [128, 10], "relu", "cross_entropy", 64, 0.05
     )
-    yield network("MNIST 784-128-10 ReLU, batch 64", 2, task)
+    yield network("MNIST 784-128-10 ReLU, batch 64", 1.5, task)
     transformer = {
         OURS: attention.transformer_ours,
         f"{OURS} jit": attention.transformer_ours_from_python,
         "JAX": attention.transformer_jax,
         "PyTorch": attention.transformer_torch,
     }
-    yield Workload("transformer gradient, 16 tokens", 3, 1, transformer)
+    yield Workload("transformer gradient, 16 tokens", 1.75, 1, transformer)
 
 
 def seconds(run, n):

@@ -149,7 +149,8 @@ class Runs:
         recorder, changes = self.on(copy, lambda: (self._recorded(copy), copy.changes()), listen)
         trace, arrays = recorder.finish(self.program.line), recorder.arrays
         facts = arrays.truncated, arrays.has_branches, arrays.has_derivative, arrays.needs_copy
-        is_plain = bool(recorder.forgotten) and not (recorder.calls or trace.has_tracers)
+        uses_numpy = recorder.calls > self.program.blocks_in  # each block is handed over as a copy
+        is_plain = bool(recorder.forgotten) and not (uses_numpy or trace.has_tracers)
         is_plain = is_plain and not (changes or arrays.spills or arrays.has_loops or trace.assumed)
         shape = self.program.shape
         return Record(trace, shape, changes, copy.complaint, *facts, arrays.spills, is_plain)
