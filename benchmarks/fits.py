@@ -2,8 +2,8 @@
 
 python benchmarks/fits.py
 
-Each fit runs three times in turn with its peer, each time in a new process, and includes tracing
-and compiling. The table has the medians.
+Each fit runs in turn with its peer, in a new process, and includes tracing and compiling. The table
+has the median of three runs, or of fewer if the peer takes half a minute.
 """
 
 import runpy
@@ -79,9 +79,9 @@ def main():
     print(f"{'':<12}{'ours':>8}{'differences':>13}{'ratio':>7}{'target':>8}   minima and steps")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for problem, target in TARGETS.items():
-            runs = [
-                [pool.submit(fit, problem, x).result() for x in (True, False)] for _ in range(3)
-            ]
+            runs = []
+            while len(runs) < 3 and sum(pair[1][0] for pair in runs) < 30:
+                runs.append([pool.submit(fit, problem, x).result() for x in (True, False)])
             (ours, low, steps), (theirs, other, more) = np.median(runs, axis=0)
             print(
                 f"{problem.__name__:<12}{ours:>7.2f}s{theirs:>12.2f}s{theirs / ours:>7.1f}"

@@ -24,7 +24,7 @@ from sklearn.datasets import load_digits, make_moons
 import micrograd_bp as bp
 
 OURS = "micrograd_bp"
-ROUNDS = 11
+ROUNDS = 5
 SECONDS = 0.3  # of steps in one timing, or four times the call's fixed cost if that is more
 
 

@@ -91,7 +91,7 @@ def _perturbed(gaps: Any, e: Any, ties: Any, vectors: bool) -> tuple[Any, Any]:
 
 def _eigh_numbers(a: Any) -> tuple[Any, ...]:
     w, v = np.linalg.eigh(a)
-    return w, v, _ties(w)
+    return w, v, _ties(w) | ~np.isfinite(a).all()
 
 
 @implements("linalg.eigh")
@@ -101,10 +101,14 @@ def _eigh(a: Any, UPLO: Any = "L", *, vectors: bool = True) -> Any:
     a = a if UPLO.upper() == "L" else a.mT
     a = np.where(np.tri(n, dtype=bool), a, a.mT)
     w, v, ties = _in_numpy(_eigh_numbers, a, [(n,), (n, n)])
+    pair = type(np.linalg.eigh(np.eye(1)))
+    if ties is not None and ties.all():  # a first eigenvalue ties with none before it
+        w, v = (degenerate.unknown(x, a, "the matrix is not finite") for x in (w, v))
+        return pair(w, v) if vectors else w
     shifts, turned = _perturbed(
         w[..., None, :] - w[..., None], v.mT @ _change(a) @ v, ties, vectors
     )
-    return type(np.linalg.eigh(np.eye(1)))(w + shifts, v @ turned) if vectors else w + shifts
+    return pair(w + shifts, v @ turned) if vectors else w + shifts
 
 
 @implements("linalg.eigvalsh")

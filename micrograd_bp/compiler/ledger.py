@@ -1,13 +1,15 @@
 """Whether another trace is worth its time.
 
-Each call earns twice what it would have cost eagerly, and pays for what it did cost. A trace is
-taken only if the balance covers it, so `jit` takes at most twice as long as going without.
+Each call earns one and a half times what it would have cost eagerly, and pays for what it did cost.
+A trace is taken only if the balance covers it. The rest of a factor of two is for looking in vain
+for a path, and for a trace that takes longer than the one before.
 """
 
 from __future__ import annotations
 
 import math
 
+_EARNED = 1.5
 _SECONDS_PER_STEP = 1e-6  # eagerly. No machine is much faster, and a real call corrects it
 # Traces after the first that need no balance. Nobody waits for them, and few programs need more.
 _FREE_TRACES, _FREE_SECONDS = 8, 0.5
@@ -29,18 +31,18 @@ class Ledger:
         self._counted = self.hits
         if self._traces <= _FREE_TRACES and self._spent + self._trace <= _FREE_SECONDS:
             return True
-        return self._balance + 2 * self._eager * max(1, size / self._size) >= self._trace
+        return self._balance + _EARNED * self._eager * max(1, size / self._size) >= self._trace
 
     def traced(self, seconds: float, steps: int, size: int) -> None:
         """An eager call would have taken that many `steps`."""
         self._eager = max(steps * _SECONDS_PER_STEP, self._eager * min(1, size / self._size))
         if self._traces:
             self._spent += seconds
-            self._balance += 2 * self._eager - seconds
+            self._balance += _EARNED * self._eager - seconds
         self._trace, self._size, self._traces = seconds, max(size, 1), self._traces + 1
 
     def ran_eagerly(self, seconds: float) -> None:
-        self._balance, self._eager = self._balance + seconds, seconds
+        self._balance, self._eager = self._balance + (_EARNED - 1) * seconds, seconds
 
     def close(self) -> None:
         self._trace = math.inf

@@ -53,7 +53,7 @@ from .sweeps import Sweeps
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
-_MANY_STEPS = 400_000  # of the sweeps, which with the forward pass take about a second
+_MANY_STEPS = 200_000  # of the sweeps, which with the forward pass take about a second
 _advised: set[object] = set()
 
 
@@ -393,7 +393,7 @@ class Derivative:
             _advised.add(key)
             name, job = getattr(function, "__name__", "f").replace("<lambda>", "f"), self.job
             warnings.warn(
-                f"this derivative takes seconds, since it makes a Value for each step. Write "
+                f"this derivative is slow, since it makes a Value for each step. Write "
                 f"bp.{'hessian' if self.is_hessian else job}(bp.jit({name})), and keep that for "
                 "later calls: compiled, they are often a thousand times as fast",
                 RuntimeWarning,

@@ -15,6 +15,7 @@ from rounds import rounds
 
 import micrograd_bp as bp
 from micrograd_bp import pytree
+from micrograd_bp.transforms import retries
 
 SMALL, LARGE = 4, 576
 DTYPES = [np.float64, np.int64, np.bool_, np.float32, np.int8, np.uint8]
@@ -117,6 +118,7 @@ def on_values(label, form, size):
         weights = (np.cos(np.arange(np.size(y))).reshape(np.shape(y)) for y in parts)
         return sum(np.sum(w * y) for w, y in zip(weights, parts, strict=True)) + 0 * x[0], results
 
+    retries._substitutions.clear()  # all these programs share their code, but not their buffers
     eager, compiled = (bp.grad(f, has_aux=True) for f in (total, bp.jit(total)))
     for k, args in enumerate(points(size, float, label)):
         right = outcome(eager, *args) if is_numeric(floats := outcome(run, *args)) else None

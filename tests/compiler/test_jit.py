@@ -214,7 +214,7 @@ def test_a_series_of_calls_costs_at_most_twice_the_eager_time(seed, monkeypatch)
             total += eager
         assert total <= 2 * eager * calls + 1e-9
     # Nor does it hold back a trace that has been paid for.
-    assert len(paths) > min(variety, 2_000 * eager / trace) / 4
+    assert len(paths) > min(variety, 2_000 * eager / trace) / 8
 
 
 NUMBER_USES = [
