@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from micrograd_bp.compiler import ledger
 from micrograd_bp.training import inference
 
 os.environ.setdefault("MPLBACKEND", "agg")
@@ -21,9 +22,15 @@ def few_rows_compile_too(monkeypatch):
     monkeypatch.setattr(inference, "FEW_ROWS", 0)
 
 
+@pytest.fixture(autouse=True)
+def free_traces_take_no_time(monkeypatch):
+    """Or a count of traces would depend on how busy the machine is."""
+    monkeypatch.setattr(ledger, "_FREE_SECONDS", float("inf"))
+
+
 @pytest.fixture
 def as_loops(monkeypatch):
-    """Lowering unrolls nothing, and hands every product to NumPy, so small cases test that code."""
+    """Lowering unrolls nothing, and gives products to the tiles or to BLAS, even in small cases."""
     from micrograd_bp.compiler.lowering import checkpoints, plans, products, unroller, unrolling
     from micrograd_bp.compiler.native import loop_machine
 
@@ -33,6 +40,7 @@ def as_loops(monkeypatch):
         monkeypatch.setattr(unroller, name, 0)
     monkeypatch.setattr(products, "_FEWEST_STEPS", 0)
     monkeypatch.setattr(products, "_SHORTEST_SIDE", 2)
+    monkeypatch.setattr(products, "_FEWEST_FOR_BLAS", 25)
     monkeypatch.setattr(checkpoints, "_MOST_PASSES", 1)
     monkeypatch.setattr(plans, "_FEWEST_WITHIN", 4)
     loop_machine._compiled.cache_clear()

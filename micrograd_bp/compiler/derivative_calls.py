@@ -141,17 +141,11 @@ def _values_at(path: Path, job: str, parts: Parts, blocks: list[Any]) -> list[An
     return None if isinstance(answer, int) else path.floats(answer)[0][: note.results]
 
 
-def _spans(wrt: list[Any]) -> list[tuple[Any, slice]]:
+def parts_of_gradient(wrt: list[Any]) -> list[tuple[Any, slice]]:
     """Each block, and its part of a gradient, which has the arrays' entries first."""
     order = sorted(range(len(wrt)), key=lambda k: not wrt[k].ndim)
     found = dict(zip(order, spans([wrt[k] for k in order]), strict=True))
     return [found[k] for k in range(len(wrt))]
-
-
-def places_of(wrt: list[Any]) -> list[tuple[Any, tuple[int, ...]]]:
-    """Each block's index and shape, in an answer that has one result before the gradient."""
-    pairs = ((x.shape, part.start + 1, part.stop + 1) for x, part in _spans(wrt))
-    return [(slice(start, stop) if shape else start, shape) for shape, start, stop in pairs]
 
 
 def blocks_of(path: Path, answer: Array, job: str, wrt: list[Any], parts: Parts) -> Any:
@@ -164,7 +158,7 @@ def blocks_of(path: Path, answer: Array, job: str, wrt: list[Any], parts: Parts)
         slopes = [
             matrix[down, across].reshape(y.shape + x.shape)
             for y, down in spans(list(map(np.asarray, results)))
-            for x, across in _spans(wrt)
+            for x, across in parts_of_gradient(wrt)
         ]
     held = list(dict.fromkeys([*parts.values, *path.captured])) if parts.values else path.captured
     return tree, results[:count], slopes, aux, held

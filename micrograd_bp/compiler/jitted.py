@@ -14,29 +14,25 @@ from typing import Any
 import numpy as np
 
 from .._support import hooks
-from ..captured.copying import Restart
 from ..data.ndarrays import Array
-from ..errors import Declined, TraceError
-from ..pytree import LEAF
+from ..errors import Declined
 from ..transforms.derivatives import Derivative
 from ..transforms.floats import Doubt
-from ..transforms.retries import is_same
-from ..transforms.substitutes.namespaces import Substitution
 from ..user_lines import describe, user_depth
+from . import repeats
+from .attempts import Attempts
 from .call_path import Bound, Path
-from .derivative_calls import KIN, Direct, OnFloats, blocks_of, job_for, places_of
+from .derivative_calls import KIN, Direct, OnFloats, blocks_of, job_for
 from .guards.selection import named
 from .ledger import Ledger
 from .native import available
 from .runners import InLoops
 from .tracing.arguments import Parts
 from .tracing.call import Call
-from .tracing.validation import Attempt
 
 MAX_PATHS = 64  # that are kept
 _MANY_MISSES = 64
 _MOST_STALE = 3
-_FLOAT = np.dtype(float)
 _NO_PARTS = Parts()
 _ALONE = (None,)
 _NOTHING_ELSE = _NO_PARTS.form((_ALONE, {}))
@@ -57,10 +53,11 @@ class Jitted:
     __slots__ = (
         "__dict__",
         "__weakref__",
+        "_attempts",
         "_declined",
+        "_is_off",
         "_lock",
         "_paths",
-        "_substitution",
         "ledger",
         "traces",
     )
@@ -74,7 +71,7 @@ class Jitted:
         self._paths: tuple[tuple[int, Any, Path], ...] = ()
         self.ledger = Ledger()
         self._declined: set[int] = set()  # the hashes of the keys whose calls run eagerly
-        self._substitution: Substitution | None = None  # once the function has refused Values
+        self._attempts, self._is_off = Attempts(), False
         self._lock = threading.RLock()
 
     @property
@@ -83,7 +80,7 @@ class Jitted:
         return self._paths[0][2].runner.code if self._paths else None
 
     def trace_no_more(self) -> None:
-        self.ledger.close()
+        self._is_off = True
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -118,19 +115,22 @@ class Jitted:
                 is_large = isinstance(path.runner, InLoops) and not path.is_substituted
                 if is_large or np.isfinite(answer).all():
                     return path.result(self._name, list(parts.values), bound, answer)
-            if self._substitution and type(self._fn) is Derivative:
+            if self._is_inside_out():
                 return self._inside_out(*args, **kwargs)
             began, result = time.perf_counter(), self._fn(*args, **kwargs)
             self.ledger.ran_eagerly(time.perf_counter() - began)
             return result
         return self._fn(*args, **kwargs)
 
+    def _is_inside_out(self) -> bool:
+        return bool(self._attempts.substitution) and type(self._fn) is Derivative
+
     @functools.cached_property
     def _inside_out(self) -> Derivative:
         """`grad(jit(f))` for `jit(grad(f))`, since that can run f alone on floats."""
         derivative: Any = self._fn
         inner = Jitted(derivative.function)
-        inner.traces, inner._substitution = self.traces, self._substitution
+        inner.traces, inner._attempts = self.traces, self._attempts
         return derivative.of(inner)  # type: ignore[no-any-return]
 
     def as_before(self, derivative: Any, x: Any, rest: tuple[Any, ...]) -> Any:
@@ -138,37 +138,10 @@ class Jitted:
 
         It gives what the derivative returns, or None for any other call.
         """
-        entry = self._paths[0] if self._paths else None
-        is_array = type(x) is np.ndarray and x.dtype is _FLOAT
-        blocks, layout = ([x], x.shape) if is_array else _level(x)
-        if not entry or layout is None:
-            return None
-        path, parts, job = entry[2], _NO_PARTS, derivative.job
-        kind, note = (derivative.key[4], layout), path.shape.note
-        if not is_array and ("grad" not in job or not note.rows):
-            return None
-        if rest:
-            kind += tuple(map((parts := Parts()).form, rest))
-        if path.usual != kind or job not in note.jobs or not path.guards.holds():
-            return None
-        if path.captured and not derivative.wants_floats():
-            return None
-        bound = (x, ()) if is_array and path.is_simple and x.ndim == 1 else path.bind(blocks, parts)
-        task = path.tasks.get(job) or path.tasks.setdefault(job, job_for(path, job))
-        answer = path.runner.run(bound[0], bound[1], task) if bound else 0
-        if isinstance(answer, int) or (path.is_substituted and not np.isfinite(answer).all()):
-            return None
-        self.ledger.hits += 1
-        if "grad" not in job or not note.rows:
-            return derivative.assemble((LEAF,), *blocks_of(path, answer, job, [x], parts)[:4])
-        if is_array:
-            slope: Any = answer[1:] if x.ndim == 1 else answer[1:].reshape(x.shape)
-        else:
-            each = [
-                answer[k].reshape(shape) if shape else answer.item(k) for k, shape in path.places
-            ]
-            slope = dict(zip(x, each, strict=True)) if type(x) is dict else type(x)(each)
-        return slope if job == "grad" else (answer.item(0), slope)
+        paths = self._paths
+        answer = repeats.answer(paths[0][2], derivative, x, rest) if paths else None
+        self.ledger.hits += answer is not None
+        return answer
 
     def on_floats(self, derivative: Any, point: Any, check: bool = True) -> Any:
         """The hook of `derivatives`: its blocks, with no Value made; None to run eagerly."""
@@ -193,13 +166,8 @@ class Jitted:
             except TypeError:  # eagerly, substitutes may give the floats' answer
                 return None
         plain = derivative.is_usual and not kwargs and not parts.values
-        plain = plain and path.doubt is not Doubt.ALWAYS
-        tree = trees[0]
-        if plain and any(x.ndim for x in blocks) and set(tree.children) <= {LEAF}:
-            shapes = [x.shape for x in blocks]
-            layout = shapes[0] if tree == LEAF else (tree.kind, tree.keys, shapes)
-            path.places = places_of(blocks)
-            path.usual = derivative.key[4], layout, *map(Parts().form, rest[1:])
+        if plain and path.doubt is not Doubt.ALWAYS:
+            repeats.expect(path, derivative, point)
         return blocks_of(path, answer, job, blocks, parts)
 
     def _run(
@@ -235,25 +203,27 @@ class Jitted:
                 furthest, nearest = answer, path
                 reason = describe(path.guard_lines[answer], "a new outcome")
             checks_now |= answer in path.assumed
-        is_inside_out = not job and self._substitution and type(self._fn) is Derivative
-        if code in self._declined or is_inside_out or not available():
+        is_off = self._is_off or code in self._declined or (not job and self._is_inside_out())
+        if is_off or not available():
             return None
         changes = stale.changes() if stale else []
         if stale and furthest < 0:
             reason = f"{named(changes) or 'something that it captures'} has changed"
         size = len(parts.values) + sum(x.size for x in (*blocks, *parts.arrays))
-        if not self._is_worth_a_trace(size, reason):
+        if not self._is_worth_a_trace(kind := key[:2] if job else None, size, reason):
             return None
         began = time.perf_counter()
         call = Call(self._fn, caller.start, trees, blocks, form, parts)
         try:
-            found = self._traced(call, changes + stale.unread if stale else [], checks_now, caller)
+            found = self._attempts.path(
+                call, changes + stale.unread if stale else [], checks_now, caller
+            )
         except Declined as why:
             if nearest and (why.lasting or furthest in nearest.assumed):
                 nearest.declined.add(furthest)
             elif why.lasting:
                 self._declined.add(code)
-            self.ledger.traced(time.perf_counter() - began, 0, size)
+            self.ledger.traced(time.perf_counter() - began, 0, size, kind)
             if why.lasting:
                 message = f"jit({self._name}) runs this call eagerly. {why}"
                 warnings.warn(message, RuntimeWarning, stacklevel=user_depth())
@@ -266,7 +236,7 @@ class Jitted:
         bound = path.bind(blocks, parts)
         assert bound
         answer = path.runner.run(*bound, job_for(path, job))
-        self.ledger.traced(time.perf_counter() - began, path.steps, size)
+        self.ledger.traced(time.perf_counter() - began, path.steps, size, kind)
         if not isinstance(answer, int):
             return path, bound, answer
         if answer in path.assumed and not checks_now:  # the next trace checks what this assumed
@@ -279,47 +249,6 @@ class Jitted:
             warnings.warn(message, RuntimeWarning, stacklevel=user_depth())
         return None
 
-    def _traced(self, call: Call, suspects: Any, checks_now: bool, caller: Any) -> Path | None:
-        """As the function is written, or with substitutes if it refuses Values."""
-
-        def checked(attempt: Attempt) -> Path:
-            path = Path(call, suspects, checks_now, attempt)
-            caller.check(path)
-            return path
-
-        def substituted(substitution: Substitution) -> Path | None:
-            if not call.blocks and type(self._fn) is Derivative:
-                return None
-            while True:
-                try:
-                    return checked(
-                        Attempt(False, substitution, caller.for_real, caller.meets_floats)
-                    )
-                except Restart:
-                    continue
-                except TraceError as error:  # eagerly, it would have run
-                    raise error if type(error) is Declined else Declined(error) from None
-
-        if hooks.building_graph.get() is not None:  # the outermost derivative tries again
-            return checked(Attempt())
-        if self._substitution:
-            return substituted(self._substitution)
-        try:
-            return checked(Attempt(is_tentative=True))
-        except TraceError:
-            raise
-        except Exception as error:
-            refusal, self._substitution = error, Substitution()
-        try:
-            return substituted(self._substitution)
-        except Declined:
-            raise
-        except Exception as error:
-            self._substitution = None
-            if not is_same(error, refusal):
-                raise
-        return checked(Attempt())
-
     def _keep(self, code: int, key: Any, path: Path, reason: str) -> None:
         self.traces.append(reason)
         others = list(self._paths)
@@ -328,9 +257,9 @@ class Jitted:
         others = [entry for entry in others if id(entry) not in stale]
         self._paths = ((code, key, path), *others[: MAX_PATHS - 1])
 
-    def _is_worth_a_trace(self, size: int, reason: str) -> bool:
+    def _is_worth_a_trace(self, kind: object, size: int, reason: str) -> bool:
         ledger = self.ledger
-        is_worth = ledger.affords_a_trace(size)
+        is_worth = ledger.affords_a_trace(size, kind)
         if ledger.misses == _MANY_MISSES + 1 > ledger.hits / 10:
             warnings.warn(
                 f"jit({self._name}) keeps finding new paths, so many of its calls run eagerly. "
@@ -340,16 +269,6 @@ class Jitted:
                 stacklevel=user_depth(),
             )
         return is_worth
-
-
-def _level(x: Any) -> tuple[list[Any], Any]:
-    """The blocks of a list, tuple or dict of float arrays and floats, and its layout, or None."""
-    if (kind := type(x)) not in (list, tuple, dict):
-        return [], None
-    blocks = [np.float64(y) if type(y) is float else y for y in (x.values() if kind is dict else x)]
-    if not all(type(y) in (np.ndarray, np.float64) and y.dtype is _FLOAT for y in blocks):
-        return [], None
-    return blocks, (kind, tuple(x) if kind is dict else (), [y.shape for y in blocks])
 
 
 def _fingerprint(bound: Bound) -> bytes:

@@ -1,4 +1,4 @@
-"""The distributions of `scipy.stats` as one table, and the wrappers of `scipy.special`."""
+"""The distributions of `scipy.stats` as one table."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
-from math import factorial, inf, log, nan, pi, tau
+from math import inf, log, nan, pi, tau
 from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays import RULES
-from ...arrays.entries import detach
 from ...arrays.special import beta_tails
-from ...arrays.value_array import as_array, each
+from ...arrays.value_array import each
 from ...captured.readings import Substitute
 from .buffers import has_values
-from .builtin import bare, is_varying, operand
+from .operands import bare, is_varying, operand
 
 Function = Callable[..., Any]
 
@@ -300,58 +299,3 @@ class Distribution(Substitute):
         is_discrete = hasattr(self._target, "pmf")
         with np.errstate(all="ignore"):
             return bare(_evaluate(family, method, x, shapes, loc, None if is_discrete else scale))
-
-
-def _top(x: Any, axis: Any) -> Any:
-    top = each(detach, np.max(x, axis, keepdims=True))
-    return np.where(np.isfinite(top), top, 0.0)
-
-
-def _logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: bool = False
-) -> Any:
-    a = np.atleast_1d(as_array(operand(a)))
-    if b is None and not return_sign:
-        return np.logaddexp.reduce(a, axis, keepdims=keepdims)
-    a, b = np.broadcast_arrays(a, operand(1.0 if b is None else b))
-    top = _top(np.where(b == 0, -inf, as_array(a)), axis)
-    # A weight of 0 has a slope, but may not meet an exponential that overflows.
-    total = np.sum(
-        b * np.exp(np.minimum(a - top, np.where(b == 0, 700.0, inf))), axis, keepdims=True
-    )
-    results = np.log(abs(total) if return_sign else total) + top, np.sign(total)
-    size, sign = (x if keepdims else bare(np.squeeze(x, axis)) for x in results)
-    return (size, sign) if return_sign else size
-
-
-def _log_softmax(x: Any, axis: Any = None) -> Any:
-    x = operand(x)
-    x = x - _top(x, axis)
-    return x - np.logaddexp.reduce(x, axis, keepdims=True)
-
-
-def _polygamma(n: Any, x: Any) -> Any:
-    if has_values(n):
-        raise TypeError("scipy.special.polygamma does not take Values as its order")
-
-    def of_order(k: int) -> Any:
-        if not k:
-            return each(RULES["psi"], operand(x))
-        return (
-            (-1) ** (k + 1) * float(factorial(k)) * each(partial(RULES["_zeta"], k + 1), operand(x))
-        )
-
-    first, *others = np.unique(n).astype(int).tolist()
-    found = of_order(first) + np.zeros(np.shape(n))
-    return reduce(lambda y, k: np.where(np.equal(n, k), of_order(k), y), others, found)
-
-
-SPECIAL: dict[str, Function] = {
-    "logsumexp": _logsumexp,
-    "log_softmax": _log_softmax,
-    "softmax": lambda x, axis=None: np.exp(_log_softmax(x, axis)),
-    "polygamma": _polygamma,
-    "factorial": lambda n: bare(
-        np.where(operand(n) < 0, 0.0, each(RULES["gamma"], operand(n) + 1))
-    ),
-}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._support.hooks import traced_arrays
-from .builtin import operand
+from .operands import operand
 
 # The coefficients of Padé's approximant of degree 13, which is exact to rounding up to a norm of 5.
 _PADE = [factorial(26 - k) / factorial(k) / factorial(13 - k) for k in range(14)]

@@ -21,9 +21,10 @@ import numpy as np
 
 from ...captured import nodes
 from ...captured.readings import Copier, Node, Substitute
-from . import densities, linalg, solvers
+from . import densities, linalg, solvers, special
 from .buffers import Origin, as_objects, has_values, tagged
-from .builtin import MATH, TYPES, of_math, of_numpy, vectorized
+from .builtin import MATH, TYPES, of_math
+from .numpy_calls import of_numpy, vectorized
 
 Function = Callable[..., Any]
 
@@ -48,7 +49,7 @@ def _when_given_values(original: Function, rule: Function) -> Function:
 # For each module, its rules by name, and what makes a substitute of an original and its rule.
 _TABLES: dict[str, tuple[dict[str, Any], Function]] = {
     "math": (MATH, of_math),
-    "scipy.special": (densities.SPECIAL, _when_given_values),
+    "scipy.special": (special.RULES, _when_given_values),
     "scipy.linalg": (linalg.RULES, _when_given_values),
     "scipy.spatial.distance": (linalg.DISTANCES, _when_given_values),
     "scipy.optimize": (solvers.ROOTS, solvers.substitute),

@@ -16,7 +16,7 @@ import numpy as np
 
 from ....engine import Value
 from ....pytree import leaves
-from ....transforms.substitutes import builtin
+from ....transforms.substitutes import numpy_calls
 from ...ir.arrays import Strided
 from .. import active
 from ..context import NoRule
@@ -123,7 +123,7 @@ def _maker(original: Callable[..., Any]) -> Callable[..., Any]:
             with suppress(NoRule):
                 return _MAKERS[original](*args, **options)
         frame: Any = sys._getframe(1)
-        frame = frame.f_back if frame.f_globals is vars(builtin) else frame
+        frame = frame.f_back if frame.f_globals is vars(numpy_calls) else frame
         return _made(original(*args, **options), (frame.f_code, frame.f_lineno, "buffer"))
 
     return make

@@ -19,7 +19,7 @@ from ....arrays.value_array import as_array, each, fixed, holds_values
 from ....pytree import flatten, unflatten
 from ...loops import vmap
 from ..buffers import has_values
-from ..builtin import bare, is_varying, operand
+from ..operands import bare, is_varying, operand
 from . import eager
 from .eager import Callback
 from .problems import NEAR, Flow, Integral, Problem, Root, Steps
