@@ -157,7 +157,7 @@ def usable(label):
 
 
 def is_quick(label):
-    return zlib.crc32(label.encode()) % 12 == 0
+    return zlib.crc32(label.encode()) % 24 == 0
 
 
 # With AVX-512, NumPy 2.4 reduces only the first float64 with the last in these two.

@@ -309,6 +309,7 @@ def test_a_fix_must_suit_an_input_other_than_one(check):
     assert check(text).mistakes[0].fix == "dw = d * x"
 
 
+@pytest.mark.slow
 def test_a_step_that_stands_outside_the_loop(check):
     report = check(RIGHT.replace("10**9", "50").replace("    W", "W"))
     assert report.wrong == ["W1", "W2"] and report.mistakes[0].code == "no_gradient", str(report)
@@ -373,6 +374,7 @@ def test_a_gradient_that_forgets_the_weights_of_the_loss(check):
     assert (mistake.code, mistake.line) == ("factor", 11) and "share" in mistake.fix
 
 
+@pytest.mark.slow
 def test_a_long_loop_after_a_short_training_is_not_awaited(check):
     assert check(RIGHT.replace("10**9", "2") + "while True:\n    pass\n", timeout=20).ok
 

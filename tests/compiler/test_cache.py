@@ -86,6 +86,7 @@ def test_the_least_recently_used_make_room_and_other_files_stay(folder, monkeypa
     assert (folder / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_then_a_new_op_then_an_edited_table(tmp_path, folder):
     package = tmp_path / "micrograd_bp"
     shutil.copytree(Path(bp.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))

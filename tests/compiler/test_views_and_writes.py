@@ -71,7 +71,7 @@ def program(seed, shape):
     return compiled(lines, names)
 
 
-@pytest.mark.parametrize("seed", rounds(range(120), quick=range(10)))
+@pytest.mark.parametrize("seed", rounds(range(120), quick=range(4)))
 def test_random_programs(seed, lowering):
     shape = [(4, 6), (6, 6), (12,), (2, 4, 6), (502, 4)][seed % 5]
     source, fn = program(seed, shape)

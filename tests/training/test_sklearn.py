@@ -79,6 +79,7 @@ def test_frames_and_names_and_the_network_inside():
     assert "4 × Tanh" in bp.viz.draw_network(fitted.model_).source
 
 
+@pytest.mark.slow
 def test_a_grid_search_in_other_processes():
     pipeline = make_pipeline(StandardScaler(), MLPClassifier((4,), random_state=0))
     grid = {"mlpclassifier__learning_rate_init": [1e-6, 0.02]}
