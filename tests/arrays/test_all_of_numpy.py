@@ -99,6 +99,13 @@ def fault(label, form, point):
         return "refused" if any(name in str(error) for name in names) else f"unnamed: {error}"
     except Exception as error:
         return repr(error)
+    if label in ("linalg.eig", "linalg.eigvals"):  # newer NumPy types real results as complex
+        drop_zero_imag = lambda x: x if np.imag(x).any() else x.real  # noqa: E731
+        right = (
+            right._make(map(drop_zero_imag, right))
+            if label == "linalg.eig"
+            else drop_zero_imag(right)
+        )
     numbers, wanted = [getattr(x, "_data", x) for x in flat(found)], flat(right)
     if outline(found) != outline(right):
         return f"{outline(found)}, not {outline(right)}"

@@ -27,7 +27,7 @@ DATA = np.array([0.3, -1.2, 0.8, 0.5])
 WAYS = pytest.mark.parametrize("wrap", [lambda f: f, bp.jit], ids=["eager", "jit"])
 
 NOT_OF_FLOATS = {"comb", "factorial", "gcd", "isqrt", "lcm", "perm"}
-OF_TWO = "atan2 copysign fmod hypot isclose log nextafter pow remainder"
+OF_TWO = "atan2 copysign fmax fmin fmod hypot isclose log nextafter pow remainder"
 ARGUMENTS = {
     **dict.fromkeys(
         OF_TWO.split(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +20,8 @@ from .operands import is_varying, scalar
 Function = Callable[..., Any]
 
 _AS_IN_NUMPY = """
-cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod frexp isfinite isinf isnan ldexp log10 log1p
-log2 modf nextafter radians sin sinh sqrt tan tanh
+cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmax fmin fmod frexp isfinite isinf isnan ldexp
+log10 log1p log2 modf nextafter radians signbit sin sinh sqrt tan tanh
 """
 _NUMPYS_NAMES = {name: name for name in _AS_IN_NUMPY.split()} | {"pow": "power", "atan2": "arctan2"}
 _NUMPYS_NAMES |= {f"a{x}": f"arc{x}" for x in ("cos", "cosh", "sin", "sinh", "tan", "tanh")}
@@ -52,6 +53,8 @@ MATH |= {
     "fma": lambda x, y, z: x * y + z,
     "remainder": _remainder,
     "isclose": _isclose,
+    "isnormal": lambda x: np.isfinite(x) & np.greater_equal(abs(x), sys.float_info.min),
+    "issubnormal": lambda x: np.not_equal(x, 0) & np.less(abs(x), sys.float_info.min),
     "ulp": lambda x: np.spacing(abs(x)),
 }
 _TAKE_ROWS = (math.fsum, math.dist, getattr(math, "sumprod", None))
