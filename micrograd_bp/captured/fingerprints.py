@@ -36,6 +36,24 @@ def state_of(generator: Any) -> Any:
     return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(generator)
 
 
+def position_of(generator: Any) -> Any:
+    """What `rewind` takes, for one of the `generator_types`."""
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return getattr(generator, "bit_generator", generator).state
+
+
+def rewind(generator: Any, position: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(position)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(position)
+    else:
+        getattr(generator, "bit_generator", generator).state = position
+
+
 def is_output(item: Any) -> bool:
     """Whether it is a stream that can only be written to."""
     return issubclass(type(item), io.IOBase) and (item.closed or not item.readable())

@@ -7,7 +7,6 @@ shows that the substitutes gave the right number.
 from __future__ import annotations
 
 import copy as copying
-import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from .._support.hooks import order
 from ..borrowing import within
 from ..captured import nodes
 from ..captured.copying import Copy, harmlessly, is_about_writing, is_alone
-from ..captured.fingerprints import state_of
+from ..captured.fingerprints import position_of, rewind, state_of
 from ..captured.reach import Reach
 from ..captured.readings import Node
 from ..errors import TraceError
@@ -163,7 +162,7 @@ class _Snapshot:
         is_refused_again = harmlessly(self._reach, again)
         for node, old in self._generators if is_refused_again and is_alone() else ():
             self.has_undone |= state_of(node.target) != state_of(old)
-            _rewind(node.target, old)
+            rewind(node.target, position_of(old))
         return is_refused_again
 
     def _restore(self, node: Node, keys: set[Any], copy: Copy) -> None:
@@ -177,13 +176,3 @@ class _Snapshot:
             if len(ours) == len(real):
                 node.write(node.target, node.reading)
                 self.has_undone = True
-
-
-def _rewind(generator: Any, old: Any) -> None:
-    if isinstance(generator, random.Random):
-        generator.setstate(old.getstate())
-    elif hasattr(generator, "set_state"):
-        generator.set_state(old.get_state(legacy=False))
-    else:
-        new, old = (getattr(x, "bit_generator", x) for x in (generator, old))
-        new.state = old.state

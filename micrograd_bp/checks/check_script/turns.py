@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ...captured.fingerprints import position_of, rewind
 from ...data.ndarrays import Array
 from ..check_backprop import nests
 from ..check_backprop.deep_copy import DeepCopy
@@ -74,7 +75,7 @@ class Turn(Program):
         self.source = Source(self.deep_copy, ours + find_listings(others))
         self.held = [Variables(self.body, self.deep_copy), ()]
         self._randomness = randomness or (random.getstate(), np.random.get_state())
-        self._generators = [(each, _state(each)) for each in self.deep_copy.generators]
+        self._generators = [(each, position_of(each)) for each in self.deep_copy.generators]
         self.stepped: list[Weight] = []
         self.objective: Objective | None = None
         self.last: tuple[Tap, int] | None = None  # where a turn would start a second step
@@ -220,13 +221,4 @@ class Turn(Program):
         random.setstate(self._randomness[0])
         np.random.set_state(self._randomness[1])
         for generator, state in self._generators:
-            _state(generator, state)
-
-
-def _state(generator: Any, new: Any = None) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.setstate(new) if new else generator.getstate()
-    if isinstance(generator, np.random.RandomState):
-        return generator.set_state(new) if new else generator.get_state()
-    generator.bit_generator.state = new or generator.bit_generator.state
-    return generator.bit_generator.state
+            rewind(generator, state)
