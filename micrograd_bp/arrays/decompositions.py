@@ -52,6 +52,12 @@ def _matrix(a: Any) -> Any:
     return a
 
 
+def mirrored(a: Any, lower: Any = True) -> Any:
+    """The symmetric matrix that one triangle of `a` stands for."""
+    a = a if lower else a.mT
+    return np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
+
+
 def _change(a: Any) -> Any:
     return a - each(entries.detach, a)
 
@@ -98,8 +104,7 @@ def _eigh_numbers(a: Any) -> tuple[Any, ...]:
 def _eigh(a: Any, UPLO: Any = "L", *, vectors: bool = True) -> Any:
     a, n = _matrix(a), np.shape(a)[-1]
     np.linalg.eigh(np.zeros((1 + (n != a.shape[-2]), 1)), UPLO)  # for NumPy's own errors
-    a = a if UPLO.upper() == "L" else a.mT
-    a = np.where(np.tri(n, dtype=bool), a, a.mT)
+    a = mirrored(a, UPLO.upper() == "L")
     w, v, ties = _in_numpy(_eigh_numbers, a, [(n,), (n, n)])
     pair = type(np.linalg.eigh(np.eye(1)))
     if ties is not None and ties.all():  # a first eigenvalue ties with none before it
@@ -174,10 +179,9 @@ def _svd(
     ties = None if irregular is None else _ties(s)
     shifts, turned = _perturbed(gaps, cross + cross.mT + moved.mT @ moved, ties, compute_uv)
     size = s if zero is None else np.where(zero, 1.0, s)
-    values = s * np.sqrt(1 + shifts / size**2)
-    thin = None
-    if compute_uv:
-        thin = (image + moved) @ turned / (size * np.sqrt(1 + shifts / size**2))[..., None, :]
+    growth = np.sqrt(1 + shifts / size**2)
+    values = s * growth
+    thin = (image + moved) @ turned / (size * growth)[..., None, :] if compute_uv else None
     if zero is not None:
         values, thin = degenerate.vanishing(moved, left[..., :k], s, zero, values, thin)
     if not compute_uv:
@@ -261,7 +265,7 @@ def _inverted(a: Any, rcond: float) -> tuple[Any, int]:
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
     a = _matrix(a)
     if hermitian:
-        a = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
+        a = mirrored(a)
     rcond = rtol if rcond is None else rcond
     return _inverted(a, max(a.shape[-2:]) * _EPS if rcond is None else float(rcond))[0]
 

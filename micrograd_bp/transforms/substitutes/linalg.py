@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._support.hooks import traced_arrays
+from ...arrays.decompositions import mirrored
 from .operands import operand
 
 # The coefficients of Padé's approximant of degree 13, which is exact to rounding up to a norm of 5.
@@ -20,11 +21,6 @@ _SQUARINGS = 8  # a trace does a multiple of this many, and so serves a wide ran
 def _triangle(a: Any, lower: Any) -> Any:
     a = np.atleast_2d(operand(a))
     return np.tril(a) if lower else np.triu(a)
-
-
-def _mirrored(a: Any, lower: Any) -> Any:
-    a = operand(a) if lower else operand(a).mT
-    return np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
 
 
 def _refuse(name: str, **options: Any) -> None:
@@ -38,7 +34,7 @@ def _solve(
 ) -> Any:
     kind, a = str(assume_a or "gen"), np.atleast_2d(operand(a))
     if kind.startswith(("sym", "her", "pos")):
-        a = _mirrored(a, lower)
+        a = mirrored(a, lower)
     elif kind.endswith(" triangular"):
         a = _triangle(a, kind.startswith("lower"))
     elif not kind.startswith("gen"):
@@ -114,9 +110,9 @@ def _eigh(
 ) -> Any:
     """SciPy's vectors may have other signs than NumPy's."""
     _refuse("eigh", subset_by_value=subset_by_value, type=type != 1 and type)
-    a, back = _mirrored(a, lower), None
+    a, back = mirrored(operand(a), lower), None
     if b is not None:
-        back = np.linalg.inv(np.linalg.cholesky(_mirrored(b, lower))).mT
+        back = np.linalg.inv(np.linalg.cholesky(mirrored(operand(b), lower))).mT
         a = back.mT @ a @ back
     part = (
         slice(None)
