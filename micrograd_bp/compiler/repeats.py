@@ -63,11 +63,8 @@ def _level(x: Any) -> tuple[list[Any], Any]:
     if (kind := type(x)) not in (list, tuple, dict):
         return [], None
     items = x.values() if kind is dict else x
-    if np.ndarray not in (kinds := set(map(type, items))) or kinds - {
-        np.ndarray,
-        float,
-        np.float64,
-    }:
+    kinds = set(map(type, items))
+    if np.ndarray not in kinds or kinds - {np.ndarray, float, np.float64}:
         return [], None
     blocks = [np.float64(y) if type(y) is float else y for y in items]
     if not all(y.dtype is _FLOAT for y in blocks):

@@ -122,9 +122,7 @@ class Outcome(NamedTuple):
     aux: Any
     leaves: Leaves  # the rule of those that the function made
     held: list[Value]  # the other leaves that its derivatives came across
-    is_substituted: bool = (
-        False  # its solvers have then found no higher derivative than they had to
-    )
+    is_substituted: bool = False  # its solvers have then found only the derivatives under way
 
 
 class Derivative:

@@ -40,9 +40,8 @@ def is_step_lost(weight: Weight, reader: AnswerReader) -> bool:
 def differing_passes(harness: Harness) -> list[Mistake]:
     """Backward draws random numbers, or takes another branch of the forward pass than the loss."""
     program, point = harness.program, harness.truths[1].point
-    first, *others = (
-        harness.reader(point) for _ in range(5)
-    )  # two small masks may agree by chance
+    # Two small masks may agree by chance.
+    first, *others = (harness.reader(point) for _ in range(5))
     if not all(same_answer(first[w], again[w]) for again in others for w in first):
         return [Mistake("passes_differ", f"{_DIFFER} It draws random numbers, and the loss none.")]
     if program.one_function or not runs_its_source(harness.reader, point):

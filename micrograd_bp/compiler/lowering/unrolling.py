@@ -34,9 +34,8 @@ def flat_cost(graph: Builder, order: Sequence[int]) -> tuple[float, float]:
     for k in order:
         node, level = graph.nodes[k], graph.level(k)
         if level == graph.top and node[0] != "take" and type(node[0]) is str:
-            worth += _TINY * (
-                node[0] not in _FREE
-            )  # among loops, it is that much slower to compile
+            if node[0] not in _FREE:
+                worth += _TINY  # among loops, it is that much slower to compile
             continue
         kind = kind_of(node)
         if kind == "axis" and k != graph.top:

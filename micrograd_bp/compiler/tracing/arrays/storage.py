@@ -99,6 +99,7 @@ class Storage:
 
 
 def _entry(graph: Builder, piece: Strided, place: int) -> int:
+    """`Strided.entry` without the view, since scalar code reads millions of entries."""
     if not graph.size(piece.node):
         return piece.node
     index = graph.position(place, dict(piece.outer)) if piece.outer else graph.const(place)

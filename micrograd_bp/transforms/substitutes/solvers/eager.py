@@ -84,12 +84,9 @@ class Observer:
 
 class _Field:
     def __init__(self, callback: Callback) -> None:
-        self.callback, self.met, self.theta, self.size = (
-            callback,
-            dict[int, Value](),
-            list[Value](),
-            0,
-        )
+        self.callback, self.size = callback, 0
+        self.met: dict[int, Value] = {}
+        self.theta: list[Value] = []
 
     def system(self, ways: Ways) -> System:
         def f(t: float, y: Array) -> tuple[Array, object]:
