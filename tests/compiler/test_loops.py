@@ -426,3 +426,19 @@ def test_a_row_has_the_same_bits_in_every_pass():
     f = bp.value_and_grad(bp.jit(fn))
     for p in np.random.default_rng(6).normal(size=(12, 3)):
         assert_same(f(p), bp.value_and_grad(fn)(p))
+
+
+@pytest.mark.usefixtures("as_loops")
+@pytest.mark.parametrize("steps", [2, 3])
+@pytest.mark.parametrize("size", [5, 67])
+def test_array_carries_may_swap_share_a_next_or_stay(size, steps):
+    def fn(p):
+        def step(state, c):
+            a, b, kept, twin, _ = state
+            moved = np.concatenate([a[:1], np.sin(a[:-1] * c + b[1:]) * kept[1:] + twin[1:]])
+            return (b, moved, kept, moved, a), a.sum()
+
+        last, sums = bp.scan(step, tuple(y[k : k + size] * p[k % 3] for k in range(5)), p[:steps])
+        return sum(np.sum(x**2) * k for k, x in enumerate(last, 1)) + sums @ sums
+
+    check(fn, derivatives=(bp.value_and_grad, bp.hessian))

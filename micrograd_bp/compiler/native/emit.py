@@ -18,6 +18,7 @@ from .assembly import (
     I64,
     Module,
     allocate,
+    call,
     go_on,
     line,
     new_block,
@@ -64,6 +65,12 @@ class Memory:
 
     def add(self, offset: Any, item: Reg) -> None:
         self[offset] = self.load(offset, item.width) + item
+
+    def prefetch(self, offset: int) -> None:
+        """Ask for a cache line early. It need not lie within the array."""
+        cell = Memory(value(f"getelementptr {self.element}, {self}, i64 {offset}"), self.element)
+        read_into_every_cache = [Reg(str(flag), I32) for flag in (0, 3, 1)]
+        line(call("void", "llvm.prefetch.p0", [cell.of("i8"), *read_into_every_cache]))
 
     def count(self, offset: int) -> Reg:
         """Add 1 to an integer that threads share, and return what it was."""

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..ir.graph import number_of
-from ..ir.loops import Builder, kind_of
+from ..ir.loops import Builder, kind_of, writes
 from ..lowering.passes_over_rows import Pass, Sink
 from ..lowering.plans import Plan
 from ..lowering.products import for_tiles
 from . import callbacks, matrix, vectormath
 from .assembly import F64, I64
+from .cells import LINE, Cells, States, copy, each_lane, fill, padded
 from .emit import Memory, Variable, loop, when
 from .interpreter import kernel
 from .registers import Reg, agree, fma, pack, register, select
@@ -20,23 +21,7 @@ from .team import PRODUCT
 
 _BLOCK, _MANY_STEPS, _MANY_SINKS = 50, 6_000, 500
 _POLL_FROM = 2_000_000  # instructions in a loop, from which it listens for the order to stop
-
-
-class Cells(NamedTuple):
-    """Numbers in memory. Within a map's lanes, each has `width` of them, side by side."""
-
-    memory: Memory
-    start: Any
-    width: int = 1
-
-    def entry(self, index: Any) -> Cells:
-        return Cells(self.memory, self.start + index * self.width, self.width)
-
-    def load(self) -> Reg:
-        return self.memory.load(self.start, self.width)
-
-    def store(self, x: Any) -> None:
-        self.memory[self.start] = agree(x)[0].spread(self.width)
+_PREFETCH_FROM, _AHEAD = 250_000, 256  # entries: more than a core's own cache holds; half a page
 
 
 class Lanes(NamedTuple):
@@ -61,6 +46,9 @@ class Bodies:
         self.graph, self.plans, self.allot, self.poll = graph, plans, allot, poll
         self.known: dict[int, Any] = {}
         self.histories: dict[int, Cells] = {}
+        self._homes: dict[
+            int, Cells
+        ] = {}  # of arrays that are a scan's next state
         self.overwritten: set[int] = set()  # arrays whose entries a row reads, and then writes
         self.calls: list[callbacks.ArrayCall] = []
         self.lanes = _ONE_LANE
@@ -87,10 +75,26 @@ class Bodies:
     def array(self, level: int, size: int) -> Cells:
         return self.allot(level, size * self.lanes.width)._replace(width=self.lanes.width)
 
+    def _open(self, k: int, level: int) -> Cells:
+        cells = self.known[k] = self._homes.pop(k, None) or self._aligned(k, level)
+        return cells
+
+    def _aligned(self, k: int, level: int, copies: int = 1) -> Cells:
+        """Room for an array, in which the registers of its longest write fit the cache's lines."""
+        graph, node, size = self.graph, self.graph.nodes[k], padded(self.graph.size(k))
+        runs = [
+            (graph.size(axis), place[0])
+            for axis, index, _ in (writes(node) if kind_of(node) == "scatter" else ())
+            if (place := graph.affine(index)) and place[1] == {axis: 1}
+        ]
+        # Only a run's first register overlaps the next, so its end tells where the others lie.
+        skew = -sum(max(runs)) % LINE if runs and self.lanes.width == 1 else 0
+        return self.array(level, copies * size + skew).entry(skew)
+
     def open_arrays(self, level: int, steps: list[Any]) -> None:
         for k in steps:
             if type(k) is int and kind_of(self.graph.nodes[k]) == "scatter":
-                cells = self.known[k] = self.array(level, self.graph.size(k))
+                cells = self._open(k, level)
                 if not self.graph.is_tiled(k):
                     fill(cells, self.graph.size(k), 0.0)
 
@@ -106,7 +110,7 @@ class Bodies:
                 cells.entry(position).store(self.get(entry))
         elif kind == "call":
             head, *xs = self.graph.nodes[step]
-            self.known[step] = self.array(self.graph.level(step), head.size)
+            self._open(step, self.graph.level(step))
             arrays = [self.known[k].memory + self.known[k].start for k in (*xs, step)]
             source = getattr(self.graph.nodes[xs[0]][0], "detail", None)
             is_triangular = matrix.is_triangular(head.detail, source)
@@ -166,23 +170,29 @@ class Bodies:
             # From one address, so that each load is one instruction.
             row = cells.memory + (cells.start + self._first(*place))
             width = self.lanes.width
+            if step == 1:
+                self._prefetch(array, row)
             return row.load(0, width) if step == 1 else pack([row[k * step] for k in range(width)])
         places, step, valid = self._places(index, array)
         if step == 0:
             found = cells.entry(places[0]).load()
         else:
-            found = pack([lane.load() for lane in _each_lane(cells, places)])
+            found = pack([lane.load() for lane in each_lane(cells, places)])
         return found if valid is True else select(valid, found, 0.0)
+
+    def _prefetch(self, array: int, row: Memory) -> None:
+        """The processor's own prefetcher stops at the end of each page."""
+        if self.graph.size(array) >= _PREFETCH_FROM:
+            for offset in range(0, self.lanes.width, LINE):
+                row.prefetch(_AHEAD + offset)
 
     def _sink(self, sink: Sink) -> None:
         graph, kind = self.graph, kind_of(self.graph.nodes[sink.target])
         if kind == "scatter":
             self._write(sink.target, *sink.xs)
         elif kind == "carry":
-            size, row = graph.size(sink.target), self.known[sink.axis]
-            if size:
-                copy(self.histories[sink.target].entry(row * size), self.known[sink.target], size)
-            else:
+            if not graph.size(sink.target):  # an array lies in its history already
+                row = self.known[sink.axis]
                 self.histories[sink.target].entry(row).store(self.get(sink.target))
         elif kind != "last":
             total, x, *factor = agree(*map(self.get, (sink.target, *sink.xs)))
@@ -213,10 +223,11 @@ class Bodies:
             targets = [(cells.entry(places[0]), x)]
         elif step == 1 and cells.width == 1:
             targets = [(cells.entry(places[0])._replace(width=x.width), x)]
+            self._prefetch(array, cells.memory + targets[0][0].start)
         elif step == 0:
             targets = [(cells.entry(places[0]), x.total())]
         else:
-            targets = [(lane, x.lane(k)) for k, lane in enumerate(_each_lane(cells, places))]
+            targets = [(lane, x.lane(k)) for k, lane in enumerate(each_lane(cells, places))]
         for target, part in targets:
             target.store(part if once else target.load() + part)
 
@@ -226,7 +237,7 @@ class Bodies:
         if rows.work > _POLL_FROM:
             self.poll()
         for carry in rows.recalled:
-            row = self.known[rows.axis] * max(graph.size(carry), 1)
+            row = self.known[rows.axis] * max(padded(graph.size(carry)), 1)
             self.known[carry] = self.histories[carry].entry(row)
         self.open_arrays(rows.axis, rows.steps)
         self._pairs = {}
@@ -249,43 +260,47 @@ class Bodies:
         graph, width = self.graph, self.lanes.width
         count, outer = graph.size(rows.axis), graph.outer(rows.axis)
         exits = {sink.target: kind_of(graph.nodes[sink.target]) for sink in rows.sinks}
+        backward = any(graph.nodes[carry][0].detail[1] for carry in rows.carries)
         for k, kind in exits.items():
-            if kind == "carry":
-                self.histories[k] = self.array(outer, count * max(graph.size(k), 1))
+            if kind == "carry" and not graph.size(k):
+                self.histories[k] = self.array(outer, count)
             elif kind in ("sum", "max"):
                 self.known[k] = Variable(register(0.0 if kind == "sum" else -math.inf, width))
-        spare = {c: self.array(outer, graph.size(c)) for c in rows.carries if graph.size(c)}
+        arrays: dict[int, States] = {}
         for carry in rows.carries:
-            first = graph.nodes[carry][2]
+            first, kept = graph.nodes[carry][2], count if carry in exits else 1
             if size := graph.size(carry):
-                self.known[carry] = self.array(outer, size)
-                copy(self.known[carry], self.known[first], size)
+                cells = self._aligned(graph.links[carry], outer, kept + 1)
+                arrays[carry] = States(cells, padded(size), kept, backward)
+                copy(arrays[carry].before(0), self.known[first], size)
+                if carry in exits:
+                    self.histories[carry] = arrays[carry].by_row
             else:
                 self.known[carry] = Variable(agree(self.get(first))[0].spread(width))
-        backward = any(graph.nodes[carry][0].detail[1] for carry in rows.carries)
         for i in loop(0, count):
             self.known[rows.axis] = count - 1 - i if backward else i
-            self._rows(rows)
-            self._advance(rows.carries, spare)
+            self.known |= {carry: states.before(i) for carry, states in arrays.items()}
+            self._advance(rows, {carry: states.before(i + 1) for carry, states in arrays.items()})
+        self.known |= {carry: states.before(count) for carry, states in arrays.items()}
         for k, kind in exits.items():
             if kind == "last" and graph.size(k):
                 self.known[k] = self.known[graph.nodes[k][1]]
             elif kind in ("sum", "max", "last"):
                 self.known[k] = self.get(graph.nodes[k][1] if kind == "last" else k)
 
-    def _advance(self, carries: list[int], spare: dict[int, Cells]) -> None:
-        """All are read before any is written, since one may become another."""
-        links, nexts = self.graph.links, {}
-        for carry in carries:
-            nexts[carry] = self.known[links[carry]] if carry in spare else self.get(links[carry])
-            if carry in spare and links[carry] in spare:
-                copy(spare[carry], nexts[carry], self.graph.size(carry))
-                nexts[carry] = spare[carry]
+    def _advance(self, rows: Pass, targets: dict[int, Cells]) -> None:
+        """One row, after which each carry is its next. `targets` has room for the arrays."""
+        links = self.graph.links
+        self._homes |= {links[carry]: cells for carry, cells in targets.items()}
+        self._rows(rows)
+        for carry, cells in targets.items():
+            self._homes.pop(links[carry], None)
+            if self.known[links[carry]] is not cells:
+                copy(cells, self.known[links[carry]], self.graph.size(carry))
+        # All are read before any is written, since one may become another.
+        nexts = {carry: self.get(links[carry]) for carry in rows.carries if carry not in targets}
         for carry, after in nexts.items():
-            if carry in spare:
-                copy(self.known[carry], after, self.graph.size(carry))
-            else:
-                self.known[carry].value = agree(after)[0].spread(self.lanes.width)
+            self.known[carry].value = agree(after)[0].spread(self.lanes.width)
 
     def across_lanes(self, rows: Pass, layout: Plan, first: Any, last: Any, totals: Cells) -> None:
         """Run those registers of rows, and put in `totals` what they add up to."""
@@ -347,26 +362,3 @@ def _of_many(name: str, xs: list[Reg]) -> Reg:
 
 def larger(a: Reg, b: Reg) -> Reg:
     return _of_many("maximum", [a, b])
-
-
-def _each_lane(cells: Cells, places: list[Any]) -> Iterator[Cells]:
-    for lane, place in enumerate(places):
-        yield Cells(cells.memory, cells.entry(place).start + lane * (cells.width > 1))
-
-
-def _registers(cells: Cells, size: int) -> Iterator[Callable[[Cells], Cells]]:
-    """Covers `size` entries. Each function gives the piece of an array like `cells`."""
-    group = 4 if cells.width == 1 else 1
-    for step, start, stop in ((group, 0, size - size % group), (1, size - size % group, size)):
-        for k in loop(start, stop, step) if start < stop else ():
-            yield lambda x, k=k, step=step: x.entry(k)._replace(width=x.width * step)  # type: ignore[misc]
-
-
-def fill(cells: Cells, size: int, number: float) -> None:
-    for piece in _registers(cells, size):
-        piece(cells).store(number)
-
-
-def copy(target: Cells, source: Cells, size: int) -> None:
-    for piece in _registers(target, size):
-        piece(target).store(piece(source).load())

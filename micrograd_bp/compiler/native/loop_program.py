@@ -26,9 +26,10 @@ from ..lowering.schedule import build
 from ..lowering.tape import Ints, Tape
 from . import team, vectormath
 from .assembly import I64
+from .cells import Cells, fill
 from .emit import leave, loop, switch, when
 from .loader import load
-from .loop_bodies import Bodies, Cells, fill, larger
+from .loop_bodies import Bodies, larger
 from .registers import select
 from .threads import DONE, STOP, Stage
 
