@@ -49,7 +49,8 @@ def _oriented(layout: Layout, node: int) -> Dot:
     _, *args, bias = layout.graph.nodes[node]
     left, right = args[: len(args) // 2], args[len(args) // 2 :]
     varying, nodes = layout.varying, layout.graph.nodes
-    for k, (w, x) in enumerate(zip(left, right, strict=True)):
+    is_a_neuron = not layout.any_varying(left) and all(map(varying.__getitem__, right))
+    for k, (w, x) in enumerate(() if is_a_neuron else zip(left, right, strict=True)):
         if nodes[w] != ONE and (varying[x], not layout.is_leaf(x)) < (
             varying[w],
             not layout.is_leaf(w),
@@ -98,7 +99,7 @@ def _matmul(layout: Layout, block: list[list[Dot]], varying: bool) -> bool:
     plain_sums = all(layout.graph.nodes[x] == ONE for x in X)
     if len(W) * len(block) < cost or plain_sums:
         return False
-    a = layout.block(W, False, exclusive=all(layout.uses[w] == len(block) for w in W))
+    a = layout.block(W, False, exclusive={*map(layout.uses.__getitem__, W)} == {len(block)})
     b = layout.block(X, varying)
     dots, m = [dot for column in block for dot in column], len(block[0])
     bits = layout.any_active(W) + 2 * layout.any_active(X) + IN_PLACE * layout.is_direct(a)

@@ -124,14 +124,17 @@ class Layout:
 
     def needs_copy(self, nodes: Sequence[int], varying: bool) -> bool:
         """Whether `block` would have to gather these nodes at every run."""
-        if not varying and all(node in self.constants for node in nodes):
+        if not varying and all(map(self.constants.__contains__, nodes)):
             return False
-        if any(self.varying[node] != varying for node in nodes):
+        if (not varying) in map(self.varying.__getitem__, nodes):
             return True
         if self.place[nodes[0]] != _UNPLACED:
             return not self.in_a_row(nodes)
-        free = all(self.place[node] == _UNPLACED and node not in self.constants for node in nodes)
-        return not free or len({self.active[n] for n in nodes}) > 1 or len({*nodes}) < len(nodes)
+        distinct = set(nodes)
+        if len(distinct) < len(nodes) or not self.constants.keys().isdisjoint(distinct):
+            return True
+        is_free = set(map(self.place.__getitem__, nodes)) == {_UNPLACED}
+        return not is_free or len(set(map(self.active.__getitem__, nodes))) > 1
 
     def block(self, nodes: Sequence[int], varying: bool, exclusive: bool = False) -> int:
         """The first node of consecutive slots that hold `nodes`. `exclusive`: used nowhere else."""

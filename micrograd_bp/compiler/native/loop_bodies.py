@@ -46,9 +46,7 @@ class Bodies:
         self.graph, self.plans, self.allot, self.poll = graph, plans, allot, poll
         self.known: dict[int, Any] = {}
         self.histories: dict[int, Cells] = {}
-        self._homes: dict[
-            int, Cells
-        ] = {}  # of arrays that are a scan's next state
+        self._homes: dict[int, Cells] = {}  # of arrays that are a scan's next state
         self.overwritten: set[int] = set()  # arrays whose entries a row reads, and then writes
         self.calls: list[callbacks.ArrayCall] = []
         self.lanes = _ONE_LANE

@@ -403,15 +403,20 @@ class Recorder(Observer):
             else:
                 self.nodes[k] = node
         guards = tuple((k, truth) for k, (truth, _) in self.guards.items())
-        return Trace(
+        graph, unconsumed = (
             Graph(tuple(self.nodes), tuple(sources), self._outputs, guards),
+            self._unconsumed(),
+        )
+        self.nodes.clear()  # the collector would take a second to free a million
+        return Trace(
+            graph,
             captured,
             [line for _, line in self.guards.values()],
             self.operands + 1,
             self.known + [value._data for value in captured],
             self._results,
             self.has_tracers,
-            self._unconsumed(),
+            unconsumed,
             self.arrays.inputs,
             self.arrays.held,
             {j for j, k in enumerate(self.guards) if k in self.arrays.assumed},
