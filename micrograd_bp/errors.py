@@ -11,5 +11,9 @@ class Declined(TraceError):
     lasting = True
 
 
+class WantsSubstitutes(TraceError):
+    """A first trace has met SciPy's own code, which would take its arrays entry by entry."""
+
+
 class DivergenceError(ArithmeticError):
     """Training reached an inf or a NaN. The model holds the last finite weights."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from .._support import hooks
 from ..captured.copying import Restart
 from ..captured.readings import Place
-from ..errors import Declined, TraceError
+from ..errors import Declined, TraceError, WantsSubstitutes
 from ..transforms.derivatives import Derivative
 from ..transforms.retries import is_same
 from ..transforms.substitutes.namespaces import Substitution
@@ -48,16 +49,21 @@ class Attempts:
             return substituted(self.substitution)
         try:
             return checked(Attempt(is_tentative=True))
-        except TraceError:
-            raise
         except Exception as error:
+            if isinstance(error, TraceError) and type(error) is not WantsSubstitutes:
+                raise
             refusal, self.substitution = error, Substitution()
         try:
             return substituted(self.substitution)
-        except Declined:
-            raise
         except Exception as error:
-            self.substitution = None
-            if not is_same(error, refusal):
-                raise
+            failure = error
+        if type(refusal) is WantsSubstitutes:  # SciPy's own code may yet take the Values
+            with suppress(Exception):
+                path, self.substitution = checked(Attempt(is_tentative=True, is_patient=True)), None
+                return path
+        if isinstance(failure, Declined):
+            raise failure
+        self.substitution = None
+        if not is_same(failure, refusal):
+            raise failure
         return checked(Attempt())  # the error is its own, so it must come from the real things

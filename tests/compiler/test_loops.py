@@ -442,3 +442,17 @@ def test_array_carries_may_swap_share_a_next_or_stay(size, steps):
         return sum(np.sum(x**2) * k for k, x in enumerate(last, 1)) + sums @ sums
 
     check(fn, derivatives=(bp.value_and_grad, bp.hessian))
+
+
+def test_a_batch_that_starts_at_a_passed_row_is_a_matrix_product():
+    rows, W = rng.normal(size=(120, 40)), rng.normal(size=(40, 30)) / 6
+
+    def fn(W, k):
+        return np.tanh(rows[k * 30 : (k + 1) * 30] @ W).sum()
+
+    f = bp.jit(fn)
+    for k in (1, 0, 3):
+        batch = rows[k * 30 : (k + 1) * 30]
+        assert_allclose(bp.grad(f)(W, k), batch.T @ np.cosh(batch @ W) ** -2, atol=1e-12)
+    assert len(f.traces) == 1
+    assert "\n    map" not in str(f.tape)  # no nest of three loops is left

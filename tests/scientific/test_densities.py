@@ -10,6 +10,7 @@ from scipy.spatial import distance
 from scipy.stats import norm
 
 import micrograd_bp as bp
+from micrograd_bp.transforms.substitutes import namespaces
 from micrograd_bp.transforms.substitutes.densities import FAMILIES
 
 SHAPES = {
@@ -191,3 +192,36 @@ def test_the_exponential_of_zero():
         return linalg.expm(p[0] * square(p))[0, 1]
 
     close(bp.hessian(f)([0.0, 0.5]), differences(bp.grad(f), [0.0, 0.5]), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda z: stats.t.logpdf(z, 2.4, 0.5),
+        lambda z: norm(0, 2).cdf(z),
+        lambda z: special.logsumexp(z, axis=1),
+        lambda z: special.softmax(z, axis=1) ** 2,
+        lambda z: distance.cdist(z, np.ones((2, 3))),
+    ],
+)
+def test_jit_never_hands_scipy_an_array_entry_by_entry(call, monkeypatch):
+    monkeypatch.setattr("micrograd_bp.compiler.tracing.recorder.MAX_NODES", 2_000)
+    X, p = np.random.default_rng(0).normal(size=(5_000, 3)), np.array([0.3, -0.2, 0.9])
+
+    def fn(p):
+        return call(X * p).mean()
+
+    assert_allclose(bp.grad(bp.jit(fn))(p), differences(fn, p), rtol=1e-6)
+
+
+def test_jit_lets_scipy_take_the_values_if_substitutes_cannot_serve(monkeypatch):
+    def refuse(*_, **__):
+        raise TypeError("no rule for these options")
+
+    def fn(p):
+        return linalg.block_diag(np.outer(p, p), p).sum()
+
+    monkeypatch.setitem(namespaces.linalg.RULES, "block_diag", refuse)
+    f = bp.jit(fn)
+    assert bp.grad(f)(np.array([1.0, 2.0])).tolist() == [7, 7]
+    assert len(f.traces) == 1

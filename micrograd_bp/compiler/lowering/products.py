@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,16 @@ _SHORTEST_SIDE = 5  # a thinner product is bound by memory, and gains more from 
 _MOST_STORED = 2**24  # entries in a result; a loop stores none
 
 Steps = dict[int, int]  # a stride for each axis
+
+
+class _Read(NamedTuple):
+    array: int
+    offset: int
+    steps: Steps
+    shift: int | None = None  # as of a batch that begins at a row that is passed
+
+    def uses(self) -> list[int]:
+        return [self.array] if self.shift is None else [self.array, self.shift]
 
 
 def with_products(
@@ -76,11 +87,11 @@ def _product(
     """`x` for each row of `level`, summed along an axis that is not `kept`; and the axes left."""
     node = graph.nodes[x]
     reads = [_read(graph, y) for y in node[1:]]
-    home = graph.deepest([home, *(read[0] for read in reads if read)])
+    home = graph.deepest([home, *(k for read in reads if read for k in read.uses())])
     axes = graph.between(home, level) if graph.depth[home] < graph.depth[level] else []
     # A factor that is computed varies along all the axes around it.
     a, b = (
-        read[2] if read else dict.fromkeys(graph.between(graph.top, graph.level(y)), 1)
+        read.steps if read else dict.fromkeys(graph.between(graph.top, graph.level(y)), 1)
         for read, y in zip(reads, node[1:], strict=True)
     )
     roles = [(True, False, True), (True, True, False), (False, True, True)]
@@ -97,10 +108,11 @@ def _product(
         return None
     xs = []
     for read, y, own in zip(reads, node[1:], ([*stack, m, k], [*stack, k, n]), strict=True):
-        array, offset, steps = read or _stored(graph, y, home)
+        array, offset, steps, shift = read or _stored(graph, y, home)
         outer = tuple((axis, step) for axis, step in steps.items() if axis not in axes)
         strides = tuple(steps.get(axis, 0) for axis in own)
-        xs.append(Strided(array, tuple(map(graph.size, own)), strides, offset, outer))
+        view = Strided(array, tuple(map(graph.size, own)), strides, offset, outer, shift)
+        xs.append(view if shift is None else dense(whole(graph, view), view.shape))
     if for_tiles(graph, home, xs):  # which read the rows of B a register at a time
         xs[1] = dense(whole(graph, xs[1]), xs[1].shape)
     return [*stack, m, n], call(graph, np.matmul, xs, [shape])[0][0]
@@ -111,14 +123,21 @@ def for_tiles(graph: Builder, level: int, xs: Sequence[Strided]) -> bool:
     return level != graph.top or prod(xs[0].shape) * xs[1].shape[-1] < _FEWEST_FOR_BLAS
 
 
-def _read(graph: Builder, x: int) -> tuple[int, int, Steps] | None:
-    node = graph.nodes[x]
-    place = graph.affine(node[1]) if node[0] == "take" else None
-    return place and (node[2], *place)
+def _read(graph: Builder, x: int) -> _Read | None:
+    if graph.nodes[x][0] != "take":
+        return None
+    _, index, array = graph.nodes[x]
+    if place := graph.affine(index):
+        return _Read(array, *place)
+    if graph.nodes[index][0] == "add":
+        shift, position = sorted(graph.nodes[index][1:], key=lambda k: graph.depth[graph.level(k)])
+        if place := graph.affine(position):
+            return _Read(array, *place, shift)
+    return None
 
 
-def _stored(graph: Builder, x: int, home: int) -> tuple[int, int, Steps]:
+def _stored(graph: Builder, x: int, home: int) -> _Read:
     axes = graph.between(home, graph.level(x))
     layout = dense(-1, tuple(map(graph.size, axes)))
     array = graph.tiled(prod(layout.shape), home, axes[-1], layout.position(graph, axes), x)
-    return array, 0, dict(zip(axes, layout.strides, strict=True))
+    return _Read(array, 0, dict(zip(axes, layout.strides, strict=True)))

@@ -93,6 +93,7 @@ class Runs:
         self.used: set[str] = {"numbers"} if program.has_numbers else set()  # kinds, in some run
         self.checks_now = self.has_assumed = False
         self.size = 0  # the most entries that a plain run would compute
+        self.is_hasty = False  # whether it gives way to substitutes as soon as one would serve
         self.seeds = False  # whether it seeds each generator before it draws
 
     def refuse(self, problem: str, line: Line | None = None) -> NoReturn:
@@ -171,7 +172,7 @@ class Runs:
         live = [x.target for x in reach.of(nodes.Array) if x.cost > CHEAP and not x.shared]
         live = live if program.reads_in_place and not self.writable else []
         arrays = Arrays(recorder, self.backend.evaluate, self.checks_now, live, copy.owns)
-        arrays.compile = self.backend.compile
+        arrays.compile, arrays.is_hasty = self.backend.compile, self.is_hasty and not like
         recorder.arrays, arrays.is_lifting = arrays, "arrays" not in given_up
         arrays.expected_spills = like.spills if like and not isinstance(copy, Trial) else None
         try:

@@ -49,13 +49,14 @@ class Attempt(NamedTuple):
     """With a `substitution`, all runs are on copies, and `for_real` has the side effects.
 
     If it `is_tentative`, a refusal on a copy is raised at once, so that one with a substitution
-    can follow.
+    can follow. Unless it `is_patient`, so is a call of SciPy that has a substitute.
     """
 
     is_tentative: bool = False
     substitution: Substitution | None = None
     for_real: Callable[[], object] = object
     meets_floats: bool = False  # whether a run on floats will check it, in place of one on Values
+    is_patient: bool = False
 
 
 class _CopyDiffers(Exception):
@@ -78,6 +79,7 @@ def validated_trace(
         reach = Reach(*program.roots, whole=whole, substitution=attempt.substitution)
         tracer = _Tracer(program, reach, backend, not attempts)
         tracer.checks_now, tracer.attempt = checks_now, attempt
+        tracer.is_hasty = attempt.is_tentative and not (attempt.is_patient or attempts or whole)
         try:
             found = tracer.settle(suspects)
         except _CopyDiffers:

@@ -173,7 +173,8 @@ FAMILIES = {
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     ),
 }
-_DENSITIES, _TAILS = ("pdf", "logpdf", "pmf", "logpmf"), ("cdf", "logcdf", "sf", "logsf")
+_DENSITIES = ("pdf", "logpdf", "pmf", "logpmf")
+METHODS = (*_DENSITIES, "cdf", "logcdf", "sf", "logsf", "ppf")
 
 
 def _tail(family: Family, method: str, z: Any, *shapes: Any) -> Any:
@@ -230,7 +231,9 @@ def _multivariate_normal(
     x = x.reshape(-1, 1) if size == 1 and x.ndim < 2 else np.atleast_2d(x)
     x = x if mean is None else x - operand(mean).ravel()
     low = np.linalg.cholesky(cov)
-    white = np.linalg.solve(low, x.reshape(-1, size).T)
+    rows = x.reshape(-1, size)
+    # With many rows, as SciPy does it: the product joins the loop over them, and a solve would not.
+    white = np.linalg.inv(low) @ rows.T if len(rows) > size else np.linalg.solve(low, rows.T)
     found = -np.sum(white * white, 0) / 2 - np.log(np.diagonal(low)).sum() - size * log(tau) / 2
     found = np.squeeze(found.reshape(x.shape[:-1]))
     return found if method == "logpdf" else np.exp(found)
@@ -263,7 +266,7 @@ class Distribution(Substitute):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in (*_DENSITIES, *_TAILS, "ppf") and hasattr(self._target, name):
+        if name in METHODS and hasattr(self._target, name):
             return partial(self._call, name)
         return getattr(self._original(name), name)
 

@@ -14,13 +14,14 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache, wraps
-from types import MethodType, ModuleType
+from types import FrameType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ...captured import nodes
 from ...captured.readings import Copier, Node, Substitute
+from ...user_lines import is_library
 from . import densities, linalg, solvers, special
 from .buffers import Origin, as_objects, has_values, tagged
 from .builtin import MATH, TYPES, of_math
@@ -55,6 +56,18 @@ _TABLES: dict[str, tuple[dict[str, Any], Function]] = {
     "scipy.optimize": (solvers.ROOTS, solvers.substitute),
     "scipy.integrate": (solvers.INTEGRALS, solvers.substitute),
 }
+
+
+def is_within_an_original(frame: FrameType | None) -> bool:
+    """Whether the library call that is under way is one of SciPy's that has a substitute."""
+    while frame and is_library(module := str(frame.f_globals.get("__name__"))):
+        name = frame.f_code.co_name
+        if module.startswith("scipy.stats.") and name in densities.METHODS:
+            return True
+        if any(module.startswith(home) and name in rules for home, (rules, _) in _TABLES.items()):
+            return True
+        frame = frame.f_back
+    return False
 
 
 class Muting(Substitute):

@@ -19,7 +19,9 @@ from ...._support.scalars import is_number
 from ....arrays import ValueArray
 from ....data.ndarrays import PLAIN_ARRAYS, Array, span
 from ....engine import Value
+from ....errors import WantsSubstitutes
 from ....transforms.substitutes.buffers import Buffer
+from ....transforms.substitutes.namespaces import is_within_an_original
 from ...ir.arrays import Strided, dense, whole
 from ..context import Context, Evaluate, NoRule
 from ..numbers import LARGEST_INT, NumberTracer, number_of, specialised, unless_nan
@@ -54,6 +56,7 @@ class Lifting(Context):
         self.spills: set[Site] = set()  # where code has asked for the entries of Values
         self.expected_spills: Collection[Site] | None = None
         self.lost_gradient = False
+        self.is_hasty = False  # whether it gives way to substitutes as soon as one would serve
         self.buffers: dict[int, tuple[weakref.ref[Any], object]] = {}  # with where each was made
         self.has_objects = False  # whether Values have gone where NumPy knows no NaN among them
         self.needs_copy = False  # whether it met a call that the real things would not pass on
@@ -183,6 +186,9 @@ class Lifting(Context):
         storage = x.storage
         if self.is_over and storage.memory is None:
             self.recorder.refuse("unseen")
+        if x.dtype == VALUES and self.is_hasty and is_within_an_original(sys._getframe()):
+            self.recorder.fault = self.recorder.fault or WantsSubstitutes()
+            raise self.recorder.fault
         if storage.memory is None and x.dtype == VALUES and self._is_unexpected():
             self.lost_gradient = True
             return np.array(self._numbers_of(x.read(), self.number))
