@@ -26,6 +26,8 @@ SCREENS = {
     "desk": {"viewport": {"width": 1000, "height": 600}},
     "projector": {"viewport": {"width": 1280, "height": 720}},
     "phone": {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True},
+    "sideways": {"viewport": {"width": 844, "height": 390}, "has_touch": True, "is_mobile": True},
+    "narrow": {"viewport": {"width": 356, "height": 600}},  # leaves a notebook's frame 340 wide
 }
 
 
@@ -168,6 +170,7 @@ def test_play_runs_to_the_end_and_pauses(page, show):
     show(shared())
     page.click("#play")
     page.clock.run_for(3000)
+    page.focus("#play")
     page.keyboard.press("Space")  # on the focused button, where it must act only once
     page.clock.run_for(9000)
     assert said(page, "counter", "play") == ["3 / 10", "Play"]
@@ -211,16 +214,33 @@ TOUR = """() => {
   const meet = (a, b) => a.left < b.right && b.left < a.right
     && a.top < b.bottom && b.top < a.bottom;
   const pixels = (text) => text.getAttribute("font-size") * text.getScreenCTM().a;
+  const onScreen = (path, share) =>
+    path.getPointAtLength(share * path.getTotalLength()).matrixTransform(path.getScreenCTM());
+  const within = ({ x, y }, box, slack) => x > box.left - slack && x < box.right + slack
+    && y > box.top - slack && y < box.bottom + slack;
+  const visible = (text) => text.checkVisibility({ visibilityProperty: true });
+  function carriesItsCaption(edge) {
+    const texts = [...edge.querySelectorAll("text")].filter(visible).map(rect);
+    if (!texts.length) return true;
+    const x = (texts[0].left + texts.at(-1).right) / 2, y = (texts[0].top + texts[0].bottom) / 2;
+    const path = edge.querySelector("path");
+    const points = Array.from({ length: 65 }, (_, k) => onScreen(path, k / 64));
+    return points.some((point) => Math.hypot(point.x - x, point.y - y) < 4);
+  }
   const found = [];
   while (!one("#next").disabled) {
     one("#next").click();
-    const back = one(".node.source"), panel = one("#panel");
-    const read = all(back ? ".node.active, .node.source, .edge.active .caption" : ".node.active");
-    const shown = back ? [...read, one(".edge.active path")] : read;
+    const step = steps[slider.value], back = "from" in step, panel = one("#panel");
+    const boxes = all([step.box, ...(step.operands ?? [step.from])].map((k) => `#n${k}`).join());
+    const read = [...boxes, ...(back ? all(".edge.active .caption") : [])];
+    const paths = all(".edge.active path");
+    const touches = (point) => boxes.some((box) => within(point, rect(box), 20));
     found.push({
-      back: Boolean(back),
-      inSight: shown.every((part) => inside(rect(part), rect(one("#stage")))),
+      back,
+      inSight: [...read, ...paths].every((part) => inside(rect(part), rect(one("#stage")))),
       apart: read.every((a) => read.every((b) => a === b || !meet(rect(a), rect(b)))),
+      joined: paths.every((path) => touches(onScreen(path, 0)) && touches(onScreen(path, 1))),
+      onEdge: all(".edge.active").every(carriesItsCaption),
       smallest: Math.min(...read.flatMap((part) => [...part.querySelectorAll("text")]).map(pixels)),
       whole: panel.scrollHeight <= panel.clientHeight
         && all("#panel *, nav *").every((part) => inside(rect(part), rect(document.body))),
@@ -230,7 +250,21 @@ TOUR = """() => {
 }"""
 
 
-@pytest.mark.parametrize("screen, least", [("phone", 11), ("projector", 14)])
+def assert_readable(steps, least):
+    for key in ("inSight", "apart", "joined", "onEdge", "whole"):
+        assert [k for k, step in enumerate(steps, 1) if not step[key]] == [], key
+    assert min(step["smallest"] for step in steps) > least - 0.01
+
+
+# In pixels.
+LEAST_TEXT = [
+    ("phone", 11),
+    pytest.param("sideways", 11, marks=pytest.mark.slow),
+    ("projector", 14),
+]
+
+
+@pytest.mark.parametrize("screen, least", LEAST_TEXT)
 def test_each_step_is_in_sight_and_readable(page, network, least):
     page.goto(network)
     assert page.evaluate("document.querySelector('#n0').getScreenCTM().a") * 10 > least - 0.01
@@ -238,9 +272,92 @@ def test_each_step_is_in_sight_and_readable(page, network, least):
         page.keyboard.press("+")
     steps = page.evaluate(TOUR)
     assert len(steps) == 91 and sum(step["back"] for step in steps) == 71
-    for key in ("inSight", "apart", "whole"):
-        assert [k for k, step in enumerate(steps, 1) if not step[key]] == [], key
-    assert min(step["smallest"] for step in steps) > least - 0.01
+    assert_readable(steps, least)
+
+
+def two_by_two():
+    weights = [[[0.15, 0.20], [0.25, 0.30]], [[0.40, 0.45], [0.50, 0.55]]]
+    biases = [[0.35, 0.35], [0.60, 0.60]]
+    model = bp.MLP.from_weights(weights, biases, activation="sigmoid", output="sigmoid")
+    return bp.losses.half_squared_error(model([Value(0.05), Value(0.1)]), [0.01, 0.99])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("screen, least", LEAST_TEXT)
+@pytest.mark.parametrize("direction", ["LR", "RL", "TB", "BT"])
+def test_each_factor_is_on_its_own_edge(page, show, direction, least):
+    for root in (two_by_two(), shared()):
+        show(root, direction=direction)
+        assert_readable(page.evaluate(TOUR), least)
+
+
+@pytest.mark.parametrize("screen", ["narrow"])
+def test_each_step_is_readable_in_a_narrow_frame(page):
+    page.set_content(animate_backward(two_by_two())._repr_mimebundle_()["text/html"])
+    frame = page.frames[1]
+    frame.wait_for_function("innerWidth === 340 && counter.textContent")
+    assert_readable(frame.evaluate(TOUR), 9)
+
+
+@pytest.mark.parametrize("screen", ["phone"])
+def test_a_result_of_very_many_operands_stays_readable(page, show):
+    show(bp.MLP(30, [1], seed=0)([Value(1.0) for _ in range(30)]))
+    page.keyboard.press("ArrowRight")
+    box = page.locator(".node.active").bounding_box()
+    assert 0 <= box["x"] <= 390 - box["width"] and box["y"] >= 0 and box["height"] > 60
+
+
+def test_a_drag_puts_the_boxes_of_a_close_up_back(page, network):
+    page.goto(network)
+    places = """[...document.querySelectorAll('.node, .edge > *')].map(
+        part => [part.style.transform, part.getAttribute('d'), part.getAttribute('points')].join()
+    ).sort()"""
+    start = page.evaluate(places)
+    page.locator("#slider").fill("11")
+    assert page.evaluate(places) != start and page.is_visible("#veil")
+    page.drag_and_drop("#stage", "#panel")
+    assert page.evaluate(places) == start and page.is_hidden("#veil")
+
+
+def test_fit_holds_until_a_zoom_or_a_restart(page, network):
+    def after(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        paper, stage = (page.locator(x).bounding_box() for x in ("#graph0", "#stage"))
+        return "fitted" if paper["height"] <= stage["height"] else "near"
+
+    page.goto(network)
+    assert after("0", "ArrowRight") == after("ArrowLeft") == after("End", "ArrowLeft") == "fitted"
+    assert after("+", "ArrowLeft") == "near"
+    assert after("0") == "fitted"
+    assert after("Home") == after("ArrowRight") == "near"
+
+
+def test_space_plays_after_a_click_on_any_control(page, show):
+    page.clock.install(time=0)
+    page.clock.pause_at(1)
+    show(shared())
+    for control in ["restart", "fit", "next", "back", "zoom-in", "zoom-out", "slider"]:
+        page.click(f"#{control}")
+        for label in ("Pause", "Play"):
+            page.keyboard.press("Space")
+            assert said(page, "play") == [label], control
+
+
+def test_scrubbing_changes_the_address_once(page, show):
+    page.clock.install(time=0)
+    page.clock.pause_at(1)
+    show(shared())
+    page.evaluate("""() => {
+      const replace = history.replaceState.bind(history);
+      window.written = [];
+      history.replaceState = (...given) => written.push(given[2]) && replace(...given);
+    }""")
+    for key in ["ArrowRight"] * 9 + ["ArrowLeft"] * 2:
+        page.keyboard.press(key)
+        page.clock.run_for(100)
+    page.clock.run_for(1000)
+    assert page.evaluate("[written, location.hash]") == [["#step=7"], "#step=7"]
 
 
 @pytest.mark.parametrize("screen", ["phone"])

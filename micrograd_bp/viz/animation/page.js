@@ -4,6 +4,7 @@ const byId = (id) => document.getElementById(id);
 const steps = JSON.parse(byId("steps").textContent);
 const last = steps.length - 1; // step 0 is the opening
 const PAUSE = 1400; // milliseconds a step
+const SETTLE = 400; // milliseconds before the address follows: Safari allows 100 changes in 30 s
 
 // The picture arrives as the last frame. A box's last texts are: "data", data, "grad", gradient.
 const boxes = new Map();
@@ -32,12 +33,14 @@ for (const edge of edges) {
   caption.append(backing, ...texts);
   edge.append(caption);
 }
+const nodeOf = (k) => byId(`n${k}`);
 const linksOf = (step) => step.links.map((link) => byId(`e${link}`));
 
 // Stepping
 
 let done = 0; // how many steps have been taken
 let timer = null;
+let addressTimer = null;
 
 function paintGradient({ grad, pill }, text, colors) {
   if (!grad) return;
@@ -48,14 +51,10 @@ function paintGradient({ grad, pill }, text, colors) {
 }
 
 function paint() {
-  for (const each of boxes.values()) {
-    each.group.classList.remove("active", "source");
-    paintGradient(each, "?");
-  }
-  for (const edge of edges) {
-    edge.classList.remove("active");
-    edge.classList.add("unreached");
-  }
+  for (const part of svg.querySelectorAll(".active, .source")) part.classList.remove("active", "source");
+  for (const each of boxes.values()) paintGradient(each, "?");
+  for (const edge of edges) edge.classList.add("unreached");
+  stage.classList.toggle("backward", !["opening", "forward"].includes(steps[done].phase));
   steps.slice(1).forEach((step, k) => {
     const target = box(step.box);
     const links = linksOf(step);
@@ -69,8 +68,7 @@ function paint() {
     }
     if (k === done - 1) {
       for (const part of [target.group, ...links]) part.classList.add("active");
-      box(step.from)?.group.classList.add("source");
-      stage.classList.toggle("backward", step.phase !== "forward");
+      for (const source of step.operands ?? [step.from]) nodeOf(source).classList.add("source");
     }
   });
 }
@@ -113,23 +111,29 @@ function narrate(step) {
 }
 
 function follow() {
+  putBack();
   const step = steps[done];
-  const [target, links] = [box(step.box).group, linksOf(step)];
-  if ("from" in step) followEdge(links[0], [target, box(step.from).group]);
-  else followBox(target, [...links, ...step.operands.map((k) => byId(`n${k}`))]);
+  const [head, tails] = [nodeOf(step.from ?? step.box), (step.operands ?? [step.box]).map(nodeOf)];
+  if (done) return followLinks(head, linksOf(step).map((edge, k) => ({ edge, tail: tails[k] })));
+  fit();
+  if (!fitted) bringIntoSight(rectOf(head), union([head, ...tails].map(rectOf)));
 }
 
 function show(position) {
   done = clamp(position, 0, last);
   paint();
   narrate(steps[done]);
-  if (done === 0) fit();
   follow(); // once the panel has its height
   byId("slider").value = done;
   byId("counter").textContent = `${done} / ${last}`;
   byId("back").disabled = done === 0;
   byId("next").disabled = done === last;
   if (done === last) pause();
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(writeAddress, SETTLE);
+}
+
+function writeAddress() {
   // A notebook's frame has no address of its own.
   if (location.protocol !== "about:") history.replaceState(null, "", `#step=${done}`);
 }
@@ -166,13 +170,19 @@ function goToArrival(group) {
 // Controls
 
 const actions = {
-  restart: () => go(0),
+  restart() {
+    fitted = false;
+    go(0);
+  },
   back: () => go(done - 1),
   play,
   next: () => go(done + 1),
   "zoom-out": () => zoom(0.8),
   "zoom-in": () => zoom(1.25),
-  fit,
+  fit() {
+    fitted = true;
+    follow();
+  },
 };
 const keys = {
   Home: actions.restart,
@@ -185,9 +195,16 @@ const keys = {
   "=": actions["zoom-in"],
   0: actions.fit,
 };
-for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", action);
+for (const [id, action] of Object.entries(actions)) {
+  byId(id).addEventListener("click", (event) => {
+    // Only a keyboard's click, whose detail is 0, keeps the focus and so the Space key.
+    if (event.detail) event.target.blur();
+    action();
+  });
+}
 byId("slider").max = last;
 byId("slider").addEventListener("input", (event) => go(Number(event.target.value)));
+byId("slider").addEventListener("change", writeAddress);
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
   if (event.key === " " && event.target.matches("button")) return; // Space presses that button

@@ -11,10 +11,14 @@ svg.removeAttribute("viewBox");
 // Measured when it is needed, since a notebook may load the page while it is hidden.
 const whole = () => graph.querySelector("polygon").getBBox();
 const camera = { x: 0, y: 0, scale: 1 };
-// Boxes too far apart to be read together are enlarged where they stand.
-let lens = null;
+let fitted = false; // by the Fit button, which holds until a zoom or a restart
+// Lies over the rest of the graph during a close-up.
+const veil = graph.appendChild(graph.querySelector("polygon").cloneNode());
+veil.id = "veil";
+const moved = []; // the parts that this step has moved, each with an attribute and its old value
 
 const clamp = (x, low, high) => Math.max(low, Math.min(high, x));
+const rectOf = (part) => DOMRect.fromRect(part.getBBox());
 const centre = ({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2 });
 const room = () => ({ width: stage.clientWidth - 2 * MARGIN, height: stage.clientHeight - 2 * MARGIN });
 const fitting = ({ width, height }) => Math.min(room().width / width, room().height / height);
@@ -23,10 +27,6 @@ const readable = () => clamp(stage.clientWidth / 700, 1.1, 1.4);
 
 function around({ x, y }, width, height) {
   return new DOMRect(x - width / 2, y - height / 2, width, height);
-}
-
-function grown(rect, factor) {
-  return around(centre(rect), rect.width * factor, rect.height * factor);
 }
 
 function union(rects) {
@@ -43,17 +43,23 @@ function overlap(a, b) {
 function draw({ glide = false } = {}) {
   stage.classList.toggle("gliding", glide);
   graph.style.transform = `translate(${camera.x}px, ${camera.y}px) scale(${camera.scale})`;
-  if (!lens) return;
-  const factor = clamp(lens.size / camera.scale, 1, lens.factor);
-  for (const { part, from, to } of lens.parts) {
-    part.style.transform =
-      `translate(${to.x}px, ${to.y}px) scale(${factor}) translate(${-from.x}px, ${-from.y}px)`;
-  }
 }
 
-function dropLens() {
-  for (const { part } of lens?.parts ?? []) part.style.transform = "";
-  lens = null;
+function alter(part, name, value) {
+  moved.push([part, name, part.getAttribute(name)]);
+  part.setAttribute(name, value);
+}
+
+function move(part, from, to) {
+  alter(part, "style", `transform: translate(${to.x - from.x}px, ${to.y - from.y}px)`);
+}
+
+function putBack() {
+  for (const [part, name, value] of moved.splice(0).reverse()) {
+    if (value === null) part.removeAttribute(name);
+    else part.setAttribute(name, value);
+  }
+  stage.classList.remove("close-up");
 }
 
 function aim({ x, y }, scale) {
@@ -69,7 +75,6 @@ function inSight({ x, y, width, height }) {
 }
 
 function fit() {
-  dropLens();
   aim(centre(whole()), Math.min(fitting(whole()), 2));
   draw({ glide: true });
 }
@@ -83,10 +88,8 @@ function nearest(point, rect, scale) {
   return { x: near("x", "width"), y: near("y", "height") };
 }
 
-// Shows `box` with as much of `others` as can be read with it.
-function followBox(box, others) {
-  dropLens();
-  const [own, all] = [box.getBBox(), union([box, ...others].map((part) => part.getBBox()))];
+// Shows `own` with as much of `all` as can be read with it.
+function bringIntoSight(own, all) {
   if (camera.scale < readable() || !inSight(all)) {
     const wanted = Math.max(readable(), Math.min(camera.scale, fitting(all)));
     const scale = Math.min(wanted, fitting(own));
@@ -95,45 +98,130 @@ function followBox(box, others) {
   draw({ glide: true });
 }
 
-// Shows an edge from end to end, with its caption and both its boxes.
-function followEdge(edge, ends) {
-  dropLens();
-  const parts = [edge, ...ends];
-  graph.append(...parts); // on top of their neighbours
-  const [path, caption, backing] = ["path", ".caption", "rect"].map((x) => edge.querySelector(x));
-  const { x, y, width, height } = caption.getBBox();
-  for (const [name, length] of Object.entries({ x, y, width, height })) backing.setAttribute(name, length);
-  if (fitting(union(parts.map((part) => part.getBBox()))) >= readable()) {
-    return followBox(ends[0], parts);
+// Shows a box, some edges into it and their boxes. Each link is an edge and its tail.
+function followLinks(head, links) {
+  const [edges, tails] = ["edge", "tail"].map((key) => links.map((link) => link[key]));
+  graph.append(veil, ...edges, ...tails, head); // on top of their neighbours
+  const spots = edges.filter(captionOf).map(pinCaption);
+  if (fitted) return fit();
+  const paths = edges.map((edge) => edge.querySelector("path"));
+  const all = union([...[head, ...tails, ...paths].map(rectOf), ...spots.filter(Boolean)]);
+  if (links.length && (spots.includes(undefined) || fitting(all) < readable())) {
+    const plan = bestPlan(head, links);
+    // Dozens of operands cannot be read together, so then their result alone is shown.
+    if (links.length < 3 || plan.scale > readable() / 2) return closeUp(plan);
   }
-  const rects = ends.map((end) => end.getBBox());
-  const size = Math.min(readable(), ...rects.map(fitting));
-  // Draw back until everything fits, while the two boxes keep their size on the screen. Boxes so
-  // wide that they would meet are shown smaller.
-  const layout = (factor) => {
-    const big = rects.map((rect) => grown(rect, factor));
-    const spot = clearSpot(grown(caption.getBBox(), factor), path, big);
-    return { factor, places: [spot, ...big], all: union([path.getBBox(), spot, ...big]) };
-  };
-  const meet = (factor) => overlap(...rects.map((rect) => grown(rect, 1.1 * factor)));
-  let best = layout(1);
-  while (fitting(best.all) * best.factor < size && !meet(best.factor)) best = layout(1.02 * best.factor);
-  const place = (part, k) => ({ part, from: centre(part.getBBox()), to: centre(best.places[k]) });
-  lens = { size, factor: best.factor, parts: [caption, ...ends].map(place) };
-  aim(centre(best.all), Math.min(size / best.factor, fitting(best.all)));
+  bringIntoSight(rectOf(head), all);
+}
+
+// Captions
+
+// The place that Graphviz gave the texts which an edge now shows, if there are any.
+function captionOf(edge) {
+  const texts = [...edge.querySelectorAll(edge.matches(".unreached") ? "text:not(.local)" : "text")];
+  if (!texts.length) return null;
+  const rect = union(texts.map(rectOf));
+  return around(centre(rect), rect.width + 8, rect.height + 2);
+}
+
+function moveCaption(edge, to) {
+  const rect = captionOf(edge);
+  for (const name of ["x", "y", "width", "height"]) alter(edge.querySelector("rect"), name, rect[name]);
+  move(edge.querySelector(".caption"), centre(rect), to);
+}
+
+// Beside its edge, a caption may be as near to another, so it goes onto the line.
+// Returns its place, unless it has to cover something there.
+function pinCaption(edge) {
+  const [rect, path] = [captionOf(edge), edge.querySelector("path")];
+  const along = (k) => path.getPointAtLength(((k + 4) / 32) * path.getTotalLength());
+  const away = ({ x, y }) => Math.hypot(x - rect.x, y - rect.y);
+  const spots = Array.from({ length: 25 }, (_, k) => around(along(k), rect.width, rect.height));
+  spots.sort((a, b) => away(a) - away(b));
+  const captions = [...graph.querySelectorAll(".edge:not(.active)")].map(captionOf).filter(Boolean);
+  const taken = [...captions, ...Array.from(graph.querySelectorAll(".node"), rectOf)];
+  const clear = spots.find((spot) => !taken.some((other) => overlap(spot, other)));
+  moveCaption(edge, centre(clear ?? spots[0]));
+  return clear;
+}
+
+// A close-up: boxes too far away to be read with their result line up beside it.
+
+const ACROSS = { flow: "x", line: "y", depth: "width", breadth: "height" };
+const DOWN = { flow: "y", line: "x", depth: "height", breadth: "width" };
+const SPACE = 6; // between the boxes of a rank
+
+// One rank on the side that the boxes come from if that reads, or else the largest arrangement.
+function bestPlan(head, links) {
+  const tails = [...new Set(links.map((link) => link.tail))];
+  const [from, to] = [union(tails.map(rectOf)), rectOf(head)].map(centre);
+  // Taken in turn, a neuron's weights stand on one side and its inputs on the other.
+  const alternate = [0, 1].map((side) => tails.filter((_, k) => k % 2 === side));
+  const plans = [0, 2].flatMap((spare) =>
+    [[tails], alternate].flatMap((groups) =>
+      [[ACROSS, DOWN], [DOWN, ACROSS]].flatMap(([axes, other]) => {
+        const side = from[axes.flow] > to[axes.flow] ? 1 : -1;
+        // Boxes that are no bigger than the head also fit on its two free sides.
+        const small = tails.filter((tail) => rectOf(tail)[axes.depth] <= rectOf(head)[axes.depth]);
+        const aside = small.reverse().slice(0, spare);
+        const rest = groups.map((group) => group.filter((tail) => !aside.includes(tail)));
+        const ranks = [
+          ...rest.map((rank, k) => ({ rank, axes, side: k ? -side : side })),
+          ...aside.map((tail, k) => ({ rank: [tail], axes: other, side: k ? -1 : 1 })),
+        ];
+        return [90, 50, 24].map((gap) => arrange(rectOf(head), links, ranks, gap));
+      })));
+  return plans.reduce((best, plan) => (plan.scale > best.scale ? plan : best));
+}
+
+// A place for each box, and the two ends of each edge. `gap` is the length of edge left bare.
+function arrange(head, links, ranks, gap) {
+  const captions = links.map((link) => captionOf(link.edge)).filter(Boolean);
+  const [places, lines] = [new Map(), new Map()];
+  for (const { rank, axes: { flow, line, depth, breadth }, side } of ranks) {
+    const length = gap + Math.max(0, ...captions.map((rect) => rect[depth]));
+    // Edges that share a side of a box are spread along it.
+    const port = (rect, facing, link, sharing) => ({
+      [flow]: centre(rect)[flow] + (facing * rect[depth]) / 2,
+      [line]: rect[line] + (rect[breadth] * (sharing.indexOf(link) + 0.5)) / sharing.length,
+    });
+    const arriving = rank.flatMap((tail) => links.filter((link) => link.tail === tail));
+    const span = rank.reduce((sum, tail) => sum + rectOf(tail)[breadth] + SPACE, -SPACE);
+    let next = centre(head)[line] - span / 2;
+    for (const tail of rank) {
+      const rect = rectOf(tail);
+      rect[flow] = head[flow] + (side > 0 ? head[depth] + length : -length - rect[depth]);
+      rect[line] = next;
+      next += rect[breadth] + SPACE;
+      places.set(tail, rect);
+      const leaving = arriving.filter((link) => link.tail === tail);
+      for (const link of leaving) {
+        lines.set(link.edge, [port(rect, -side, link, leaving), port(head, side, link, arriving)]);
+      }
+    }
+  }
+  const all = union([head, ...places.values()]);
+  return { places, lines, all, scale: Math.min(readable(), fitting(all)) };
+}
+
+function closeUp({ places, lines, all, scale }) {
+  for (const [box, place] of places) move(box, rectOf(box), place);
+  for (const [edge, [from, to]] of lines) {
+    const angle = Math.atan2(from.y - to.y, from.x - to.x);
+    const back = (turn) => `${to.x + 9 * Math.cos(angle + turn)},${to.y + 9 * Math.sin(angle + turn)}`;
+    alter(edge.querySelector("path"), "d", `M${from.x},${from.y} L${back(0)}`);
+    alter(edge.querySelector("polygon"), "points", `${to.x},${to.y} ${back(0.3)} ${back(-0.3)}`);
+    if (captionOf(edge)) moveCaption(edge, { x: (from.x + to.x) / 2, y: (from.y + to.y) / 2 });
+  }
+  stage.classList.add("close-up");
+  aim(centre(all), scale);
   draw({ glide: true });
 }
 
-// A place for a caption that no box covers: halfway along its edge, or else above the boxes.
-function clearSpot({ width, height }, path, boxes) {
-  const halfway = path.getPointAtLength(path.getTotalLength() / 2);
-  const onEdge = around(halfway, width, height);
-  if (!boxes.some((box) => overlap(box, onEdge))) return onEdge;
-  const both = union(boxes);
-  return around({ x: centre(both).x, y: both.y - height / 2 }, width, height);
-}
+// Moving the view by hand
 
 function pan(right, down) {
+  if (stage.matches(".close-up")) putBack(); // to show the graph that is being explored
   camera.x += right;
   camera.y += down;
   draw();
@@ -142,6 +230,7 @@ function pan(right, down) {
 function zoom(factor, at = { x: stage.clientWidth / 2, y: stage.clientHeight / 2 }) {
   const ratio = clamp(camera.scale * factor, Math.min(fitting(whole()), 1) / 2, 12) / camera.scale;
   camera.scale *= ratio;
+  fitted = false;
   pan((at.x - camera.x) * (1 - ratio), (at.y - camera.y) * (1 - ratio));
 }
 
@@ -163,12 +252,13 @@ stage.addEventListener("pointerdown", (event) => {
 });
 stage.addEventListener("pointermove", (event) => {
   if (!fingers.has(event.pointerId)) return;
+  if (press && Math.hypot(event.x - press.x, event.y - press.y) <= 6) return;
+  press = null;
   const before = hand();
   fingers.set(event.pointerId, event);
   const after = hand();
   pan(after.x - before.x, after.y - before.y);
   if (before.spread && after.spread) zoom(after.spread / before.spread, after);
-  if (press && Math.hypot(event.x - press.x, event.y - press.y) > 6) press = null;
 });
 stage.addEventListener("pointerup", () => {
   press?.target.dispatchEvent(new Event("tap", { bubbles: true }));
