@@ -1,6 +1,7 @@
 """draw_network, with its SVG's numbers against the closed forms."""
 
 import itertools
+import re
 import xml.etree.ElementTree as ET
 
 import numpy as np
@@ -37,7 +38,7 @@ class Picture:
 def test_mazurs_published_numbers():
     picture = Picture(mazur(), X, T, edges="gradients", precision=9)
     assert picture["n2_0"][-2:] == ["δ²₁", "0.138498562"]
-    assert picture["loss"] == ["target", "loss L = 0.298371109"]
+    assert picture["loss"] == ["L = 0.298371109"]
     assert picture.numbers("w2_0_0") == pytest.approx([0.082167041], abs=1e-9)
     assert picture.numbers("w1_0_0") == pytest.approx([0.000438568], abs=1e-9)
     assert (picture["n0_1"], picture["t1"]) == (["x₂", "0.1"], ["t₂ = 0.99"])
@@ -154,6 +155,16 @@ def test_a_worksheet_has_room_for_the_name_and_every_gradient():
     assert [len(corners(name)) for name in ("dW1", "dW2")] == [5 * (4 + 1), 2 * (5 + 1)]
     assert corners("W1")[..., 1].max() < corners("dW1")[..., 1].min() - 20
     assert corners("dW1")[..., 0].max() < corners("dW2")[..., 0].min() - 50
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": 17}, {"worksheet": True}])
+def test_the_loss_has_a_column_of_its_own(options):
+    picture = Picture(bp.MLP(1, [1], seed=0), 1, -1.2345678e-5, **options)
+    assert picture["target"] == ["target", "1 value"] and picture["loss_head"][0] == "loss"
+    assert (picture["loss"] == ["L = _______"]) == ("worksheet" in options)
+    outline = re.findall(r"([-\d.]+),", picture.line("loss")["d"])
+    (target,) = (t for t in picture.parts["graph0"].iter(f"{SVG}text") if t.text.startswith("t₁"))
+    assert float(target.get("x")) + 7.5 * len(target.text) < min(map(float, outline))
 
 
 def test_captions_do_not_overlap():

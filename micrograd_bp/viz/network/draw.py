@@ -178,7 +178,9 @@ class Diagram:
                     self._neuron(k, i)
                 self._edges(k)
         if self.look.worksheet or (self.sample and self.sample.target):
-            self._targets()
+            x = self.columns[-1].x + self.columns[-1].radius + 50 + 6 * max(4, self.look.precision)
+            self._targets(x)
+            self._loss(x + 90 + 9 * max(4, self.look.precision))
         if self.look.worksheet:
             self._blanks()
         return str(self.dot.source)
@@ -308,21 +310,26 @@ class Diagram:
         rows = [font(title, self.theme.ink, 15, bold=True), font(detail, self.theme.muted)]
         self._text(name, (x, self.top + 32), table(map(cell, rows)))
 
-    def _targets(self) -> None:
-        last, sample = self.columns[-1], self.sample
-        x = last.x + last.radius + 40 + 6 * max(4, self.look.precision)
-        target = sample.target if sample else None
-        loss = self._number(sample.loss) if sample and not self.look.worksheet else _BLANK
-        self._title("loss", x + 10, "target", f"loss L = {loss}")
+    def _targets(self, x: float) -> None:
+        last, target = self.columns[-1], self.sample.target if self.sample else None
+        self._title("target", x, "target", counted(len(target) if target else last.size, "value"))
         if target and len(target) != last.size:  # a custom loss may take any number of them
             shown = [*map(self._number, target[:6]), *["⋮"] * (len(target) > 6)]
-            self._text("t", (x + 10, 0), font("\n".join(shown), self.theme.ink, 13))
+            self._text("t", (x, 0), font("\n".join(shown), self.theme.ink, 13))
             return
         for i, height in last.heights.items():
             text = f"t{lowered(i + 1)} = {self._number(target[i]) if target else _BLANK}"
             if self.look.worksheet and "entropy" in (losses.name_of(self.look.loss) or ""):
                 text += f"\n\np{lowered(i + 1)} = {_BLANK}"
-            self._text(f"t{i}", (x + 10, height), font(text, self.theme.ink, 13))
+            self._text(f"t{i}", (x, height), font(text, self.theme.ink, 13))
+
+    def _loss(self, x: float) -> None:
+        theme, sample = self.theme, self.sample
+        self._title("loss_head", x, "loss", "of this sample")
+        loss = self._number(sample.loss) if sample and not self.look.worksheet else _BLANK
+        frame = {"shape": "box", "style": "filled,rounded", "margin": "0.12,0.16"}
+        text = font(f"L = {loss}", theme.ink, 13)
+        self._text("loss", (x, 0), text, fillcolor=theme.result, penwidth="1.3", **frame)
 
     def _legend(self) -> list[str]:
         name = "edge: ∂L/∂W" if self.look.gradients else "edge: weight"
