@@ -19,7 +19,7 @@ LLVMLITE = [
     "and python_version >= '3.12' and python_version < '3.15'",
 ]
 WITH_GIL = [
-    "safetensors>=0.6.2; sys_platform != 'emscripten'",
+    "safetensors>=0.6.2",
     f"pygraphviz>=2.0.4; {LINUX}",
     f"pygraphviz>=2.0.4; {MACOS} or ({WINDOWS} and platform_machine == 'AMD64')",
 ]

@@ -47,7 +47,7 @@ def pip(name, python, *action):
     requirements = map(Requirement, dependencies(free_threaded=False))
     wanted = [r for r in requirements if not r.marker or r.marker.evaluate(environment)]
     if name == "pyodide":  # which brings its own
-        wanted = [r for r in wanted if r.name != "numpy"]
+        wanted = [r for r in wanted if r.name not in ("numpy", "safetensors")]
     command = [sys.executable, "-m", "pip", *action, "-qq", "--only-binary=:all:"]
     command += ["--python-version", python, *(f"--platform={t}" for t in tags)]
     return subprocess.run([*command, *(f"{r.name}{r.specifier}" for r in wanted)]).returncode

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..op_table import Call, Op
 from ..ops import OPS
+from .freeing import free_in_a_loop
 from .hooks import building_graph, recorder
 from .scalars import to_float
 
@@ -30,6 +31,9 @@ class Node:
     # Value itself and the chain rule, which the engine lends to this folder.
     _plain: type[Node]
     _push: Callable[..., None]
+
+    if sys.platform == "emscripten":
+        __del__ = free_in_a_loop
 
     @property
     def data(self) -> float:

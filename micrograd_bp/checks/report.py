@@ -23,6 +23,7 @@ class Mistake:
     line: int | None = None  # in that file, from 1
     fix: str | None = None  # the text that replaces the statement there
     cell: int | None = None  # of a notebook, from 1. `line` is then in that cell
+    end_line: int | None = None  # the last of the lines that `fix` replaces
 
 
 class Report:

@@ -19,6 +19,8 @@ def with_progress(wanted: bool | None, epochs: int, run: Callable[[Any], None]) 
         return run(lambda _: None)
     from tqdm import tqdm
 
+    if sys.platform == "emscripten":
+        tqdm.monitor_interval = 0  # or it warns that it cannot start a thread
     drawn = True
 
     def show(history: History) -> None:

@@ -9,8 +9,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from ..activations import Activation, Gaussian
 from ..borrowing import exclusively
@@ -30,6 +28,8 @@ Architecture = dict[str, Any]
 
 def save(model: Module, path: str | os.PathLike[str]) -> None:
     """Write `model` to a safetensors file. If that fails, an older file there stays whole."""
+    import safetensors.numpy  # only now, so that `import *` works in a Pyodide that lacks it
+
     if not isinstance(model, Module):
         raise TypeError(f"save takes a Module and then a path, got {type(model).__name__} first")
     architecture, tensors = _describe(model)
@@ -57,6 +57,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Any other model needs its own code, so its state dict comes back, for `load_state_dict`.
     """
+    from safetensors import SafetensorError, safe_open
+
     with open(path, "rb"):  # for Python's own errors, which name the file
         pass
     try:

@@ -24,17 +24,18 @@ from .verdict import Verdict, judge
 
 _RATE = re.compile(r"(?i)(lr|eta|alpha|step(_?size)?|.*rate)$")
 _LITERAL_RATE = re.compile(r"[-+]= *(0?\.\d+|\de-\d+) *\*")  # as in W -= 0.1 * dW
+_cpu_time = getattr(time, "thread_time", time.monotonic)  # Pyodide has no threads
 
 
 class Clock:
     """Counts this thread's CPU time, so that a busy machine finds the same fixes, only later."""
 
     def __init__(self, seconds: float) -> None:
-        self._cpu, self._wall = time.thread_time() + seconds, time.monotonic() + 5 * seconds
+        self._cpu, self._wall = _cpu_time() + seconds, time.monotonic() + 5 * seconds
 
     @property
     def left(self) -> float:
-        return min(self._cpu - time.thread_time(), self._wall - time.monotonic())
+        return min(self._cpu - _cpu_time(), self._wall - time.monotonic())
 
 
 class Harness:

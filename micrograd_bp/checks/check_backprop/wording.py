@@ -128,7 +128,8 @@ def mistake_at(
     parts = [f"{os.path.basename(file)}:{lines.start}:   {first}", text]
     message = "\n".join(parts if new is None else [*parts, _diff(old, new)])
     fix = None if new is None else new or "pass"
-    return Mistake(code, message, name=name, file=file, line=lines.start, fix=fix)
+    end = None if new is None else lines[-1]
+    return Mistake(code, message, name=name, file=file, line=lines.start, fix=fix, end_line=end)
 
 
 def changed_lines(original: Draft, edited: Draft) -> list[tuple[Listing, range, str]]:

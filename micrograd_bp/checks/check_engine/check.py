@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -16,6 +18,8 @@ from .subject import Subject
 
 __all__ = ["check_engine"]
 
+_SAFE_DEPTH = 120  # calls through C. Node.js has room for about 250, and Chromium for 475
+
 _SIGNS = {"__add__": "+", "__mul__": "*"}
 
 
@@ -26,7 +30,13 @@ def check_engine(cls: Callable[..., Any]) -> Report:
     Each mistake comes with the smallest expression that shows it. In place of the class you may
     pass a function that makes a leaf from a number, such as `lambda x: Tensor([x], True)`.
     """
-    return quietly(lambda: _check_at_any_rank(cls))
+    limit = sys.getrecursionlimit()
+    try:
+        if sys.platform == "emscripten":  # an operator that calls itself would end the runtime
+            sys.setrecursionlimit(min(limit, len(inspect.stack(0)) + _SAFE_DEPTH))
+        return quietly(lambda: _check_at_any_rank(cls))
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _check_at_any_rank(maker: Callable[..., Any]) -> Report:

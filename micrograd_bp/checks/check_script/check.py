@@ -30,7 +30,8 @@ def check_script(
 
     It finds the training loop, the weights and the loss, and reports as `check_backprop` does.
     `args` are the script's own arguments. The script runs in its own folder, in a child process
-    that ends after `timeout` seconds. That is no sandbox.
+    that ends after `timeout` seconds. That is no sandbox. Pyodide has no processes, so there it
+    runs in this one, and the time is looked at only as each turn of a loop begins.
 
     The report is true only if the script was checked and is right. Its `.status` is 0 for that,
     1 for a mistake, and 2 if nothing could be checked.
@@ -41,9 +42,14 @@ def check_script(
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
     script = Path(path).absolute()
     script.open("rb").close()  # for its errors
+    words = [str(arg) for arg in args]
+    if sys.platform == "emscripten":
+        from .child import in_this_process
+
+        return in_this_process(str(script), words, timeout)
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "report")
-        job = json.dumps([str(script), [str(arg) for arg in args], timeout, str(result)])
+        job = json.dumps([str(script), words, timeout, str(result)])
         status = _run(job, script.parent, folder, timeout)
         if result.exists():
             return ScriptReport.from_dict(json.loads(result.read_bytes()))

@@ -1,9 +1,11 @@
-"""The process in which a script runs. It gets its job as JSON, and writes the report as JSON."""
+"""Where a script runs: a process that gets its job as JSON, and writes the report as JSON."""
 
 from __future__ import annotations
 
 import faulthandler
+import importlib
 import json
+import linecache
 import os
 import random
 import sys
@@ -14,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ..check_backprop.check import stopped
+from ..check_backprop.deep_copy import is_users_file
 from ..check_backprop.failures import ProgramError
 from ..overlay import refuse_other_writes
 from ..quiet import quietly
@@ -27,7 +30,7 @@ def examine(path: str, args: list[str], seconds: float) -> ScriptReport:
     try:
         report = quietly(lambda: Watcher(path, time.monotonic() + seconds).check(args))
     except Unchecked as reason:
-        return ScriptReport.unchecked(str(reason))
+        return ScriptReport.unchecked(*reason.args)
     except ProgramError as failure:
         return ScriptReport.unchecked(f"A step fails at other weights. {stopped(failure).message}")
     except Exception:
@@ -36,6 +39,24 @@ def examine(path: str, args: list[str], seconds: float) -> ScriptReport:
             f"This is a fault in micrograd_bp. Please report it.\n{trace}"
         )
     return ScriptReport.of(report)
+
+
+def in_this_process(path: str, args: list[str], seconds: float) -> ScriptReport:
+    """Afterwards the script's modules are forgotten, so that a later check reads them anew."""
+    modules, folder, words = sys.modules.copy(), os.getcwd(), sys.argv
+    paths, finders = sys.path.copy(), sys.meta_path.copy()
+    try:
+        os.chdir(os.path.dirname(path))
+        linecache.clearcache()
+        importlib.invalidate_caches()
+        return quietly(lambda: examine(path, args, seconds))  # which restores the random state
+    finally:
+        os.chdir(folder)
+        sys.argv, sys.path[:], sys.meta_path[:] = words, paths, finders
+        for name in sys.modules.keys() - modules.keys():
+            if is_users_file(getattr(sys.modules[name], "__file__", None) or "<frozen>"):
+                del sys.modules[name]
+        sys.modules["__main__"] = modules["__main__"]
 
 
 def main() -> None:

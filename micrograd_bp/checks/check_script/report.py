@@ -37,7 +37,7 @@ _HINTS = {
 
 
 class Unchecked(Exception):
-    """Its text says why, and what to try."""
+    """Its text says why, and what to try. A file and a line may follow."""
 
 
 class ScriptReport(Report):
@@ -60,8 +60,11 @@ class ScriptReport(Report):
         return 0 if self.ok else 2 if self.mistakes[0].code == "not_checked" else 1
 
     @classmethod
-    def unchecked(cls, reason: str) -> ScriptReport:
-        return cls("Nothing could be checked.", [Mistake("not_checked", reason)])
+    def unchecked(
+        cls, reason: str, file: str | None = None, line: int | None = None
+    ) -> ScriptReport:
+        mistake = Mistake("not_checked", reason, file=file, line=line)
+        return cls("Nothing could be checked.", [_in_its_cell(mistake)])
 
     @classmethod
     def of(cls, report: Any) -> ScriptReport:
@@ -90,6 +93,7 @@ class ScriptReport(Report):
                 each,
                 message=f"{place(each)} {_HINTS.get(each.code, 'A formula is wrong.')}".strip(),
                 fix=None,
+                end_line=None,
             )
             for each in self.mistakes
         ]

@@ -43,8 +43,7 @@ class Script:
         self.loops: list[Loop] = []
 
     def run(self, args: list[str]) -> None:
-        parts = list(_cells(self.path) if self.path.endswith(".ipynb") else [_read(self.path)])
-        codes = [self.compile(file, text) for file, text in parts]
+        codes = [self.compile(file, text) for file, text in parts_of(self.path)]
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main).update(__file__=self.path)
         if self.path.endswith(".ipynb"):
@@ -81,6 +80,11 @@ class Script:
 def _picks_a_window(node: ast.expr) -> bool:
     pattern = r"(matplotlib|mpl)\.use|\w+\.switch_backend|get_ipython\(\)\.\w+"
     return isinstance(node, ast.Call) and bool(re.fullmatch(pattern, ast.unparse(node.func)))
+
+
+def parts_of(path: str) -> list[tuple[str, str]]:
+    """The name and the code of a script, or of each cell of a notebook."""
+    return list(_cells(path)) if path.endswith(".ipynb") else [_read(path)]
 
 
 def _read(file: str) -> tuple[str, str]:

@@ -81,7 +81,7 @@ class Watcher:
             return report
         if self._doubtful and not failure:
             return report_on(self._doubtful[1], self.script.loops[self._doubtful[0]], self._left)
-        raise Unchecked(_raised(failure) if failure else _NO_TRAINING)
+        raise _raised(failure) if failure else Unchecked(_NO_TRAINING)
 
     @property
     def _left(self) -> float:
@@ -104,7 +104,8 @@ class Watcher:
         if self._found and waited:
             raise _Stop
         if not self._found and time.monotonic() > self.deadline - 0.5:
-            raise Unchecked(f"{_LATE.format(self.script.loops[number])} {_NO_TRAINING}")
+            loop = self.script.loops[number]
+            raise Unchecked(f"{_LATE.format(loop)} {_NO_TRAINING}", loop.file, loop.node.lineno)
         if number not in self._closed:
             randomness = random.getstate(), np.random.get_state()
             self._arrive(number, frame, randomness)
@@ -204,13 +205,14 @@ def _steps(loop: Loop) -> bool:
     )
 
 
-def _raised(failure: ProgramError) -> str:
+def _raised(failure: ProgramError) -> Unchecked:
     error = failure.cause
     places = [(frame.f_code.co_filename, line) for frame, line in failure.places]
     if isinstance(error, SyntaxError):
         places = [(str(error.filename), error.lineno or 1)]
     where = "".join(f" at {os.path.basename(file)}:{line}" for file, line in places[-1:])
-    return (
+    reason = (
         f"It raises {type(error).__name__}{where}, before it has trained: {error}\n"
         "Mend that first. It runs in its own folder, with no input and no window."
     )
+    return Unchecked(reason, *(places[-1] if places else ()))

@@ -1,17 +1,21 @@
-"""Runs the Graphviz that pygraphviz bundles, or else the system's `dot`.
+"""Runs the Graphviz that pygraphviz bundles, or else the system's `dot`; in Pyodide, Viz.js.
 
-It runs in a child process, since in this one it could not be interrupted, would abort the
-interpreter under threads, and would print from C.
+The first two run in a child process, since in this one they could not be interrupted, would abort
+the interpreter under threads, and would print from C.
 """
 
 from __future__ import annotations
 
+import json
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
+
+from .style import FONT
 
 TIMEOUT = 30.0
 
@@ -20,6 +24,8 @@ def lay_out(
     source: str, format: str, *settings: str, engine: str = "dot", timeout: float = TIMEOUT
 ) -> bytes:
     """DOT as a picture. Each setting is a graph attribute, `name=value`."""
+    if sys.platform == "emscripten":
+        return _in_javascript(source, format, engine)
     try:
         code, picture, complaints = _run(_command(engine, format, settings), source, timeout)
     except subprocess.TimeoutExpired:
@@ -32,6 +38,23 @@ def lay_out(
     if code or "Error:" in complaints:
         raise RuntimeError(f"Graphviz failed with exit code {code}:\n{complaints}")
     return picture
+
+
+def _in_javascript(source: str, format: str, engine: str) -> bytes:
+    if not (viz := sys.modules.get("viz_js") or (find_spec("viz_js") and import_module("viz_js"))):
+        raise RuntimeError(
+            "under Pyodide, a picture needs the npm package @viz-js/viz. Hand it over with "
+            'pyodide.registerJsModule("viz_js", await Viz.instance()). '
+            "The drawing's .source, its DOT text, needs nothing"
+        )
+    if format not in viz.formats:
+        raise ValueError(f"under Pyodide, Graphviz cannot write {format}. Use svg")
+    options = import_module("js").JSON.parse(json.dumps({"format": format, "engine": engine}))
+    # With no fonts at hand it has the widths of a few, and takes a list of names for Times.
+    result = viz.render(source.replace(f'fontname="{FONT}"', "fontname=Helvetica"), options).to_py()
+    if errors := [each["message"] for each in result["errors"] if each.get("level") == "error"]:
+        raise RuntimeError("Graphviz failed:\n" + "\n".join(errors))
+    return str(result["output"]).encode()
 
 
 def _run(command: list[str], source: str, timeout: float) -> tuple[int, bytes, str]:
