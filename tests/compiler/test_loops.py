@@ -1,6 +1,7 @@
 """Under jit a loop is compiled once, and gives what the plain loop gives, in every derivative."""
 
 import math
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -456,3 +457,17 @@ def test_a_batch_that_starts_at_a_passed_row_is_a_matrix_product():
         assert_allclose(bp.grad(f)(W, k), batch.T @ np.cosh(batch @ W) ** -2, atol=1e-12)
     assert len(f.traces) == 1
     assert "\n    map" not in str(f.tape)  # no nest of three loops is left
+
+
+@pytest.mark.usefixtures("as_loops")
+def test_a_long_unrolled_loop_over_arrays_says_what_to_write(monkeypatch):
+    def step(u, _):
+        return u / np.linalg.norm(u) + y, None
+
+    def unrolled(p):
+        return reduce(lambda u, _: step(u, _)[0], range(20), X @ p).sum()
+
+    monkeypatch.setattr(loop_program, "_MANY_PASSES", 19)
+    with pytest.warns(RuntimeWarning, match=r"(?s)minutes to compile.*bp\.scan"):
+        slope = bp.grad(bp.jit(unrolled))(P)
+    assert_same(bp.grad(bp.jit(lambda p: bp.scan(step, X @ p, length=20)[0].sum()))(P), slope)

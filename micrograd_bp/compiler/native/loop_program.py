@@ -6,6 +6,7 @@ the numbers and arrays of the graph's top. Long stretches without a loop are lef
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -16,6 +17,7 @@ import numpy as np
 
 from ...extra_ops.user_ops import CALLBACKS
 from ...ops import OPS
+from ...user_lines import user_depth
 from ..ir.graph import SOURCE, Graph, Node
 from ..ir.loops import Body, kind_of, operands
 from ..ir.passes import optimize
@@ -24,6 +26,7 @@ from ..lowering.pipeline import simplified
 from ..lowering.plans import Plan, plans
 from ..lowering.schedule import build
 from ..lowering.tape import Ints, Tape
+from ..tracing.recorder import WRITE_A_LOOP
 from . import team, vectormath
 from .assembly import I64
 from .cells import Cells, fill
@@ -35,6 +38,10 @@ from .threads import DONE, STOP, Stage
 
 _MOST_INLINE = 120  # steps in a row at the top; compiling more costs more than it saves
 _LONG_CODE, _HUGE_CODE = 3_000, 40_000
+_MANY_PASSES = 3_000  # each takes some milliseconds to compile
+_SLOW_TO_COMPILE = (
+    "this may take minutes to compile, since a Python loop over arrays is unrolled. " + WRITE_A_LOOP
+)
 
 
 class OnTape(NamedTuple):
@@ -82,7 +89,10 @@ class LoopProgram:
         read |= {sink.target for sink in self.top.steps if isinstance(sink, Sink)}
         leaving = [k for k in dict.fromkeys(self.outputs) if kind_of(nodes[k]) == "scatter"]
         self.fresh = [k for k in leaving if k not in read]
-        code = sum(step.code for step in self.top.steps if isinstance(step, Pass))
+        passes = [step for step in self.top.steps if isinstance(step, Pass)]
+        if len(passes) > _MANY_PASSES:
+            warnings.warn(_SLOW_TO_COMPILE, RuntimeWarning, stacklevel=user_depth())
+        code = sum(step.code for step in passes)
         effort = (code <= _LONG_CODE) + (code <= _HUGE_CODE)
         self.function = load("", partial(self._write, roots), "pppi", effort=effort)
         self._calls = self._bodies.calls
