@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections.abc import Callable
 from functools import cache, reduce
@@ -209,7 +210,8 @@ def call_function(function: Any, types: Any, args: Any, options: dict[str, Any])
             rule = FUNCTIONS[name]
             result = rule(*args, **options) if rule else numpys_own(function, *args, **options)
     except TypeError as error:
-        raise TypeError(f"np.{name} of Values: {error}") from error
+        reason = re.sub(r"^\S+\(\) got an unexpected keyword", "it does not take the", str(error))
+        raise TypeError(f"np.{name} of Values: {reason}") from error
     if name == "dot" and any(isinstance(x, np.matrix) for x in args):
         return store(np.asarray(result).view(np.matrix), out, name)
     return store(wrap(result), out, name)

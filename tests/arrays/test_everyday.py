@@ -207,3 +207,8 @@ def test_what_new_numpy_does_by_private_ufuncs(part, rows, wrap):
     for data in np.random.default_rng(0).normal(0, 3, (2, rows)):
         slope = (fn(1.5 + 1e-7, data) - fn(1.5 - 1e-7, data)) / 2e-7
         assert_allclose(derivative(1.5, data), [fn(1.5, data), slope], rtol=1e-6)
+
+
+def test_an_option_without_a_rule_is_named():
+    with pytest.raises(TypeError, match="cov of Values: it does not take the argument 'aweights'"):
+        np.cov(bp.array([1.0, 2.0]), aweights=[1, 2])

@@ -36,13 +36,16 @@ def chain(link, x, length):
     return x
 
 
-for link in (plain, by_hand):
+def dropped_leaf(link):
     x = bp.Value(0.0)
     bp.Value.backward(chain(link, x, 20_000))  # written so that the page does not keep it
     assert x.grad == 1
-    x = weakref.ref(x)
-    gc.collect()
-    assert x() is None
+    return weakref.ref(x)
+
+
+leaves = [dropped_leaf(plain), dropped_leaf(by_hand)]
+gc.collect()
+assert [leaf() for leaf in leaves] == [None, None]
 
 deep = chain(plain, bp.Value(0.0), 5_000)
 assert pickle.loads(pickle.dumps(deep)).data == copy.deepcopy(deep).data == 5_000

@@ -129,6 +129,9 @@ def test_an_expression_has_its_graph_and_its_steps(page):
         ("a * a", "a * a", "6.0"),
         ("b = a * a\nc = b * 5", "c", "30.0"),
         ("b = a * a\nb += a", "b", "7.0"),
+        ("s = a * 1\nfor k in range(2):\n    s = s * a", "s", "27.0"),
+        ("if a > 0:\n    y: Value = a * 5", "y", "5.0"),
+        ("y, z = a * a, a + 1", "z", "1.0"),
         ("b = a * a\nc = Value(1)\nviz.draw_dot(b)", "b", "6.0"),
         ("b = a * a\nb.grad, a.grad = 1.0, 5.0", "b", "5.0"),
         ("b = a * a\n(b * 2).backward()\nc = b + 1", "b * 2", "12.0"),
@@ -154,6 +157,57 @@ def test_the_graph_is_that_of_the_last_backward_or_line(page, ending, name, slop
 def test_an_error_points_to_its_line(page, line, words):
     assert words in run(page, "expression", f"{START}x = 1\n{line}\nx = 2")
     assert marked(page, "expression") == [line]
+
+
+def test_a_run_leaves_nothing_for_the_next(page):
+    code = f"{START}Value.tanh = Value.twice = lambda v: v * 2\nValue(1).twice()"
+    assert run(page, "expression", code) == ""
+    assert "no attribute 'twice'" in run(page, "expression", f"{START}Value(1).twice()")
+    example(page, "expression")
+    assert "1.5729" in page.inner_text("#printed")
+
+
+def test_gradients_that_have_added_up_are_explained(page):
+    code = f"{START}a = Value(2)\n(a * 3).backward()\n(a * a).backward()"
+    assert run(page, "expression", code) == ""
+    assert "sum of all the backward passes" in page.inner_text("#about-steps")
+
+
+def test_a_reload_keeps_every_view(page):
+    example(page, "network")
+    page.get_by_label("input x 1").fill("7")
+    for view in ("script", "expression"):
+        start(page, view, f"{view} = 1")
+    page.reload()
+    for view in ("expression", "script"):
+        page.click(f"[data-view={view}]")
+        assert code_in(page, view) == f"{view} = 1" and page.is_visible(f"#{view} .notice")
+    page.click("[data-view=network]")
+    assert page.get_by_label("input x 1").input_value() == "7"
+
+
+def test_the_output_is_that_of_the_form_or_is_dimmed(page):
+    example(page, "network")
+    page.get_by_label("input x 1").fill("")
+    page.get_by_label("input x 2").fill("3")
+    assert "Mend the marked field" in settle(page, "network")
+    assert page.is_visible("#network .outdated")
+    page.fill("#sizes", "8, 8, 8, 8, 8")
+    page.click("#steps-100")
+    page.click("#network .reset")  # before the answer comes
+    page.get_by_label("target t 1").fill("0.751365")
+    assert settle(page, "network") == ""
+    assert loss(page) == pytest.approx((0.99 - 0.772928) ** 2 / 2, abs=1e-6)
+    assert page.evaluate("document.activeElement.ariaLabel") == "target t 1"
+
+
+def test_divergence_takes_no_step(page):
+    example(page, "network")
+    page.locator("#numbers select").last.select_option("identity")
+    page.fill("#rate", "1e6")
+    page.click("#steps-100")
+    page.wait_for_selector("#network .error:has-text('no step was taken')")
+    assert page.get_by_label("layer 1, neuron 1, weight 1").input_value() == "0.15"
 
 
 def test_text_stays_text(page):
@@ -187,7 +241,7 @@ def test_the_users_code_can_reach_no_other_address(page, site):
 def test_the_library_works_in_pyodide_and_frees_deep_graphs(page):
     assert run(page, "expression", (Path(__file__).parent / "in_pyodide.py").read_text()) == ""
     assert page.inner_text("#printed").strip() == "done"
-    assert "too big to step through" in page.inner_text("#no-steps")
+    assert "too big to step through" in page.inner_text("#about-steps")
 
 
 def test_a_crash_is_told_and_python_starts_again(page):
@@ -216,8 +270,7 @@ def test_a_network_is_worked_out_and_descends(page):
 def test_a_network_can_be_resized_and_edited(page):
     example(page, "network")
     page.fill("#sizes", "1, 1")
-    page.press("#sizes", "Enter")
-    page.wait_for_selector("[aria-label='input x 2']", state="detached")
+    assert page.get_by_label("weight 1").input_value() == "0.15"
     page.select_option("#numbers select", "tanh")
     for name, number in {"weight 1": "2", "bias": "-0.5", "input x": "1", "target": "0"}.items():
         page.get_by_label(name).fill(number)
@@ -232,7 +285,7 @@ def test_a_network_can_be_resized_and_edited(page):
 
 def test_a_scripts_line_is_marked_and_mended(page):
     code = XOR.replace("z**2)", "z**2)  # the slope")
-    plots = "import matplotlib.pyplot as plt\nfigure, (left, right) = plt.subplots(1, 2)\n"
+    plots = "import matplotlib.pyplot as plt\nfigure, (a, b, c) = plt.subplots(1, 3)\n"
     assert run(page, "script", plots + code) == ""
     assert marked(page, "script") == ["    d1 = dh * (1 - z**2)  # the slope"]
     assert page.inner_text("#verdict .added") == "+   d1 = dh * (1 - h**2)"
@@ -304,7 +357,8 @@ def test_a_link_restores_the_input_and_its_code_waits(page, site):
 def test_a_damaged_link_says_so(page, site, text):
     example(page, "network")
     page.goto(f"{site}#{urlencode({'view': 'network', 'input': text})}")
-    page.wait_for_selector("#network .error:has-text('damaged')")
+    page.wait_for_selector("#network .notice:has-text('damaged')")
+    assert settle(page, "network") == "" and loss(page) == 0.298371
 
 
 @pytest.mark.parametrize("view", ["expression", "network", "script"])

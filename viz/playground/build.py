@@ -57,6 +57,7 @@ def build(folder: Path) -> None:
     (folder / "python/wheels.json").write_text(json.dumps(add_wheels(folder / "python")))
     for name in ("pyodide.asm.wasm", "python_stdlib.zip"):
         shutil.copy(MODULES / "pyodide" / name, folder / "python")
+    shutil.make_archive(str(folder / "python/bridge"), "zip", HERE, "bridge")
     npm("run", "--silent", "bundle", "--", f"--outdir={folder}")
     shutil.copy(HERE / "index.html", folder)
     (folder / "licences.txt").write_text(licences(), "utf-8")

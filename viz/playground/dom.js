@@ -36,12 +36,11 @@ export function report({ title, mistakes, rows, notes }) {
   ];
 }
 
-// Shows a result's error, and its output if it has `drawn` one.
-export function conclude(section, { error = "" }, drawn = !error) {
+// Shows a result's error, or else its output.
+export function conclude(section, { error = "" }) {
   $(".error", section).textContent = error;
-  $(".notice", section)?.replaceChildren();
-  $(".output", section).classList.toggle("outdated", !drawn);
-  if (drawn) $(".output", section).hidden = false;
+  $(".output", section).classList.toggle("outdated", Boolean(error));
+  if (!error) $(".output", section).hidden = false;
 }
 
 // The input has changed: the output is out of date, and so is the address.

@@ -19,17 +19,20 @@ y.backward()
 print(f"dy/dw = {w.grad:.4f}")
 `;
 
+section.addEventListener("edited", () => $("#printed").replaceChildren());
+
 export async function run() {
   const code = get();
+  $(".notice", section).textContent = "";
   const result = await call("expression", { code });
-  const isCurrent = code === get();
+  if (code !== get()) return;
   $("#printed").textContent = result.printed ?? "";
-  editor.mark(result.line && isCurrent ? [{ line: result.line, message: result.error }] : []);
-  conclude(section, result, isCurrent && !result.error);
+  editor.mark(result.line ? [{ line: result.line, message: result.error }] : []);
+  conclude(section, result);
   if (result.error) return;
   $("#graph-title").textContent = `The graph of ${result.name}`;
   $("#graph").replaceChildren(picture(result.graph, result.summary));
-  $("#no-steps").textContent = result.no_steps ?? "";
+  $("#about-steps").textContent = result.about_steps ?? "";
   const frame = { title: "The backward pass, step by step", sandbox: "allow-scripts", srcdoc: result.steps };
   $("#steps").replaceChildren(result.steps ? element("iframe", frame) : "");
 }

@@ -16,14 +16,28 @@ function writeAddress() {
   history.replaceState(null, "", `#${new URLSearchParams(fields)}`);
 }
 
-function open(name, input = views.get(name).example) {
+// The tab remembers each view's input, so that a reload loses none. A browser may forbid that.
+function remembered(name, input) {
+  try {
+    return input === undefined ? sessionStorage.getItem(name) : sessionStorage.setItem(name, input);
+  } catch {
+    return null;
+  }
+}
+
+function open(name, input = remembered(name) ?? views.get(name).example) {
   const view = views.get(name);
-  const waits = view.isCode && input !== view.example;
-  const run = $(`#${name} .run`)?.textContent;
   opened.add(name);
   view.set(input);
-  if (waits) $(`#${name} .notice`).textContent = `This code came from a link. Read it, and then press ${run}.`;
-  else view.run();
+  if (!view.isCode || input === view.example) return view.run();
+  const run = $(`#${name} .run`).textContent;
+  $(`#${name} .notice`).textContent = `This code came from a link, or from earlier. Read it, and then press ${run}.`;
+}
+
+// So that the browser's Back gives the input back.
+function keepInHistory() {
+  writeAddress();
+  history.pushState(null, "");
 }
 
 function show(name) {
@@ -34,10 +48,11 @@ function show(name) {
   }
 }
 
-function readAddress() {
+function readAddress(isReload) {
   const fields = new URLSearchParams(location.hash.slice(1));
   show(views.has(fields.get("view")) ? fields.get("view") : "expression");
-  if (fields.has("input") || !opened.has(current)) open(current, fields.get("input") ?? undefined);
+  const input = (isReload ? remembered(current) : null) ?? fields.get("input");
+  if (input !== null || !opened.has(current)) open(current, input ?? undefined);
 }
 
 async function share() {
@@ -54,19 +69,21 @@ for (const name of views.keys()) {
   $(`[data-view=${name}]`).onclick = () => {
     show(name);
     if (!opened.has(name)) open(name);
+    else if (!views.get(name).isCode) views.get(name).run(); // Stop may have dropped its request
     writeAddress();
   };
   $(`#${name} .reset`).onclick = () => {
-    writeAddress();
-    history.pushState(null, ""); // so that the browser's Back gives the input back
-    open(name);
+    keepInHistory();
+    open(name, views.get(name).example);
     writeAddress();
   };
   $(`#${name} .share`).onclick = share;
+  $(`#${name}`).addEventListener("replacing", keepInHistory);
   $(`#${name}`).addEventListener("edited", () => {
+    remembered(name, views.get(name).get());
     clearTimeout(timer);
     timer = setTimeout(writeAddress, 500); // Safari limits how often
   });
 }
-addEventListener("hashchange", readAddress);
-readAddress();
+addEventListener("hashchange", () => readAddress(false));
+readAddress(performance.getEntriesByType("navigation")[0]?.type === "reload");

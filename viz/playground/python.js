@@ -52,7 +52,7 @@ async function ask(request, asked) {
   }
 }
 
-// The result of that function of bridge.py, which has an `error` if it failed.
+// The result of that function of bridge/, which has an `error` if it failed.
 export function call(name, input) {
   const asked = round;
   queue = queue.then(() => ask({ name, input }, asked)).catch((error) => ({ error: error.message }));

@@ -1,11 +1,12 @@
 // The user's own script: its faulty line, and the fix.
-import { $, conclude, report } from "./dom.js";
+import { $, changed, conclude, report } from "./dom.js";
 import { editorIn } from "./editor.js";
 import { call } from "./python.js";
 export { default as example } from "../../examples/xor_by_hand.py";
 
 const section = $("#script");
 const editor = editorIn(section, "Your script", run);
+let edits = 0; // so that a late verdict is not taken for one on newer code
 
 export const { get, set } = editor;
 export const isCode = true;
@@ -25,14 +26,15 @@ const withFiles = (name, input, chosen) =>
   );
 
 export async function run() {
-  const code = get();
-  const result = await withFiles("script", { code }, $("#beside"));
-  const isCurrent = code === get();
-  editor.mark((isCurrent && result.marks) || []);
-  conclude(section, result, isCurrent && !result.error);
+  const asked = edits;
+  $(".notice", section).textContent = "";
+  const result = await withFiles("script", { code: get() }, $("#beside"));
+  if (asked !== edits) return;
+  editor.mark(result.marks ?? []);
+  conclude(section, result);
   if (result.error) return;
   $("#verdict").replaceChildren(...report(result.report));
-  $("#apply").hidden = !isCurrent || !result.fixed;
+  $("#apply").hidden = !result.fixed;
   $("#apply").onclick = () => {
     $(".run", section).focus(); // since this button goes
     set(result.fixed);
@@ -40,7 +42,11 @@ export async function run() {
   };
 }
 
-section.addEventListener("edited", () => ($("#apply").hidden = true));
+section.addEventListener("edited", () => {
+  edits += 1;
+  $("#apply").hidden = true;
+});
+$("#beside").onchange = () => changed(section);
 $("#open").onchange = async ({ target }) => {
   if (!target.files.length) return;
   const result = await withFiles("opened", {}, target);

@@ -1,9 +1,8 @@
-// Loads Python and the library, and then hands each request to bridge.py.
+// Loads Python and the library, and then hands each request to bridge/.
 import { instance } from "@viz-js/viz";
 import { loadPyodide } from "pyodide";
 import createPyodideModule from "pyodide/pyodide.asm.mjs";
 import { info } from "./node_modules/pyodide/pyodide-lock.json";
-import bridge from "./bridge.py";
 
 async function start() {
   const indexURL = new URL("python/", import.meta.url).href;
@@ -15,11 +14,15 @@ async function start() {
   const options = { indexURL, packageBaseUrl: indexURL, lockFileContents, createPyodideModule };
   const [pyodide, viz] = await Promise.all([loadPyodide(options), instance()]);
   pyodide.registerJsModule("viz_js", viz);
+  pyodide.setStdin({ stdin: () => null });
   progress(0.5, "NumPy");
   await pyodide.loadPackage(wheels.map((name) => indexURL + name), { messageCallback() {} });
   progress(0.75, "micrograd_bp");
-  pyodide.FS.writeFile("/lib/bridge.py", bridge);
-  return pyodide.runPython("import runpy; runpy.run_path('/lib/bridge.py')['answer']");
+  // Among the libraries, so that it is not taken for the user's code.
+  pyodide.unpackArchive(await (await fetch(`${indexURL}bridge.zip`)).arrayBuffer(), "zip", {
+    extractDir: pyodide.runPython("import site; site.getsitepackages()[0]"),
+  });
+  return pyodide.pyimport("bridge").answer;
 }
 
 try {
