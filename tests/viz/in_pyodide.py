@@ -72,5 +72,16 @@ before = os.getcwd(), sys.argv[:], sys.path[:], sys.meta_path[:], sys.modules["_
 assert (mistake.code, mistake.line) == ("not_checked", 2)
 assert before == (os.getcwd(), sys.argv, sys.path, sys.meta_path, sys.modules["__main__"])
 
+
+def loss(W):
+    return np.sum((X @ W) ** 2) / 2
+
+
+def backward(W):
+    return -X.T @ (X @ W)
+
+
+assert bp.check_backprop(loss, backward, W).mistakes[0].fix  # this text is on no disk
+
 print("done")
 deep.backward()

@@ -47,7 +47,7 @@ def in_this_process(path: str, args: list[str], seconds: float) -> ScriptReport:
     paths, finders = sys.path.copy(), sys.meta_path.copy()
     try:
         os.chdir(os.path.dirname(path))
-        linecache.clearcache()
+        linecache.checkcache()  # which keeps a notebook's cells
         importlib.invalidate_caches()
         return quietly(lambda: examine(path, args, seconds))  # which restores the random state
     finally:
