@@ -80,6 +80,7 @@ def statement_at(source, line):
 def apply_fixes(source, mistakes):
     for mistake in sorted(mistakes, key=lambda m: -m.line):
         lines, span = source.splitlines(), statement_at(source, mistake.line)
+        assert mistake.end_line == span[-1]
         indent = re.match(r"\s*", lines[span.start - 1])[0]
         lines[span.start - 1 : span.stop - 1] = textwrap.indent(mistake.fix, indent).splitlines()
         source = "\n".join(lines) + "\n"

@@ -1,7 +1,5 @@
 """animate_backward, in a real browser."""
 
-import shutil
-
 import pytest
 from own_values import Overwrites, named
 
@@ -9,18 +7,6 @@ import micrograd_bp as bp
 from micrograd_bp import Value
 from micrograd_bp.engine import topological
 from micrograd_bp.viz import animate_backward
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api", reason="the page tests need Playwright")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("the page tests need chromium on the PATH")
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-        yield browser
-        browser.close()
-
 
 SCREENS = {
     "desk": {"viewport": {"width": 1000, "height": 600}},

@@ -44,21 +44,17 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tab(site):
-    api = pytest.importorskip("playwright.sync_api", reason="the page tests need Playwright")
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needed("chromium"))
-        page = browser.new_page()
-        page.set_default_timeout(1000 * PATIENCE)
-        page.requests, page.faults = [], []
-        page.context.on("request", lambda request: page.requests.append(request.url))
-        page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
-        page.goto(site)
-        page.wait_for_selector("#progress:visible")
-        page.wait_for_selector("#graph img")
-        yield page
-        browser.close()
+def tab(browser, site):
+    page = browser.new_page()
+    page.set_default_timeout(1000 * PATIENCE)
+    page.requests, page.faults = [], []
+    page.context.on("request", lambda request: page.requests.append(request.url))
+    page.on("pageerror", lambda error: page.faults.append(error))
+    page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
+    page.goto(site)
+    page.wait_for_selector("#progress:visible")
+    page.wait_for_selector("#graph img")
+    return page
 
 
 @pytest.fixture
